@@ -1,0 +1,1 @@
+"""What a real panel does to phase."""

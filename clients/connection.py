@@ -1,0 +1,98 @@
+"""Requests and their replies over one socket."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import zmq
+
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import VERSION, Request, Status
+
+Reply = tuple[dict[str, Any], list[zmq.Frame]]
+
+
+class Connection:
+    def __init__(self, address: str, timeout_s: float) -> None:
+        self._address, self._timeout_s = address, timeout_s
+        self._ids = itertools.count(1)
+        self._socket: zmq.Socket[bytes] | None = self._connect()
+
+    def request(self, request: Request, parts: Sequence[Any] = (), *, patient: bool = False) -> Reply:
+        """Send and await the reply. A `patient` request waits for as long as the same server answers status."""
+        try:
+            awaited = self._send(request, parts)
+            reply = self._receive(awaited)
+            if reply is None and patient:
+                reply = self._outwait(awaited)
+            if reply is None:
+                raise self._timeout()
+        except BaseException:
+            # Ctrl-C too: a frame left in the queue would light up whenever a server next appeared.
+            self.close()
+            raise
+        if not reply[0]["ok"]:
+            raise HoloserveError(reply[0]["error"]["code"], reply[0]["error"]["message"])
+        return reply
+
+    def part_with(self, request: Request) -> None:
+        """Send a last request if that can be done at once, expect nothing, and close."""
+        if self._socket is not None and self._socket.poll(0, zmq.POLLOUT):
+            self._socket.send(msgspec.json.encode(request))
+            self._socket.linger = 200
+        self.close()
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def _connect(self) -> zmq.Socket[bytes]:
+        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        socket.linger = 0
+        socket.immediate = 1  # nothing is queued for a server that isn't there
+        socket.sndtimeo = int(self._timeout_s * 1e3)
+        try:
+            socket.connect(self._address)
+        except zmq.ZMQError as error:
+            socket.close()
+            message = f"Can't connect to {self._address!r}: {error.strerror}. Write it like tcp://127.0.0.1:5555."
+            raise HoloserveError("bad_address", message) from None
+        return socket
+
+    def _send(self, request: Request, parts: Sequence[Any] = ()) -> int:
+        self._socket = self._socket or self._connect()
+        request.id = number = next(self._ids)
+        try:
+            self._socket.send_multipart([msgspec.json.encode(request), *parts], copy=False)
+        except zmq.Again:
+            raise self._timeout() from None
+        return number
+
+    def _receive(self, *awaited: int) -> Reply | None:
+        assert self._socket is not None
+        deadline = time.monotonic() + self._timeout_s
+        while self._socket.poll(int(max(0, deadline - time.monotonic()) * 1e3)):
+            header, *parts = self._socket.recv_multipart(copy=False)
+            fields = msgspec.json.decode(header.buffer)
+            if fields.get("id", awaited[0]) in awaited:
+                return fields, parts
+        return None
+
+    def _outwait(self, awaited: int) -> Reply | None:
+        reply = self._receive(awaited, self._send(Status(v=VERSION)))
+        while reply is not None and reply[0]["id"] != awaited:
+            working = reply[0]["configuring"]
+            reply = self._receive(awaited)
+            if reply is None and working:
+                reply = self._receive(awaited, self._send(Status(v=VERSION)))
+        return reply
+
+    def _timeout(self) -> HoloserveError:
+        return HoloserveError(
+            "timeout",
+            f"No reply from {self._address} within {self._timeout_s:g} s. Check that `holoserve serve` is running "
+            "at that address, or raise timeout_s. A frame that had already reached it may still be shown.",
+        )

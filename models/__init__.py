@@ -1,0 +1,1 @@
+"""Encoders: from a wanted field to the panel's grey levels."""

@@ -1,0 +1,89 @@
+"""Generated fields to train on: nothing is downloaded, and a seed fixes them all."""
+
+import math
+import string
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from torch import Tensor
+
+from holoserve.optics.beam import Beam, frequencies
+from holoserve.optics.iris import apply_filter
+from holoserve.optics.pictures import linear_light
+from holoserve.optics.propagation import propagate
+
+SIZE = 256
+PITCHES_UM = (3.74, 6.4, 8.0, 8.0, 9.2, 12.5)
+
+
+def _noise(random: np.random.Generator, slope: float) -> Tensor:
+    """Unit-variance noise whose amplitude spectrum falls as frequency ** -slope."""
+    radius = torch.hypot(*frequencies((SIZE, SIZE)))
+    radius[0, 0] = math.inf
+    noise = apply_filter(torch.from_numpy(random.standard_normal((SIZE, SIZE))), radius**-slope).real.float()
+    return noise / noise.std()
+
+
+def _amplitude(image: Image.Image) -> Tensor:
+    return linear_light(np.array(image), 1)[0].sqrt()
+
+
+def _leaves(random: np.random.Generator) -> Tensor:
+    """Overlapping textured shapes of every size, which have the edges and the spectrum of a photograph."""
+    mean, spread = random.uniform(60, 200), random.uniform(15, 80)
+    image = Image.new("L", (2 * SIZE, 2 * SIZE), int(mean))
+    draw = ImageDraw.Draw(image)
+    for _ in range(int(10 ** random.uniform(1, 3))):
+        x, y = random.uniform(0, 2 * SIZE, 2)
+        across, down = min(5 / random.uniform(1e-3, 1) ** 0.9, SIZE) * random.uniform(0.3, 2, 2)
+        shape = draw.ellipse if random.random() < 0.6 else draw.rectangle
+        shape((x - across, y - down, x + across, y + down), fill=int(np.clip(random.normal(mean, spread), 0, 255)))
+    amplitude = _amplitude(image.filter(ImageFilter.GaussianBlur(random.uniform(0, 1.5))).reduce(2))
+    return (amplitude * (1 + random.uniform(0, 0.25) * _noise(random, random.uniform(0.6, 1.6)))).clamp(0, 1)
+
+
+def _marks(random: np.random.Generator) -> Tensor:
+    """Text, lines and dots on black."""
+    image = Image.new("L", (SIZE, SIZE))
+    draw = ImageDraw.Draw(image)
+    for _ in range(random.integers(1, 12)):
+        x, y, x_end, y_end = random.uniform(-20, SIZE, 4)
+        grey, kind = min(255, int(random.uniform(80, 350))), random.random()
+        if kind < 0.6:
+            text = "".join(random.choice(list(string.ascii_letters + string.digits + "   "), random.integers(1, 14)))
+            draw.text((x - 40, y), text, grey, ImageFont.load_default(random.uniform(10, 72)))
+        elif kind < 0.8:
+            draw.line((x, y, x_end, y_end), grey, int(random.integers(1, 6)))
+        else:
+            draw.circle((x, y), 10 ** random.uniform(0, 1.6), grey)
+    return _amplitude(image)
+
+
+def _wavefront(random: np.random.Generator) -> Tensor:
+    """A phase in radians: a tilted lens, sometimes rough as well."""
+    axis = torch.arange(SIZE) - SIZE / 2
+    y, x = axis[:, None], axis[None, :]
+    (tilt_y, tilt_x), curvature = random.normal(0, random.uniform(0, 0.5), 2), random.normal(0, 6e-4)
+    phase = tilt_y * y + tilt_x * x + curvature * (x**2 + y**2)
+    if random.random() < 0.25:
+        phase += random.uniform(0, 4) * _noise(random, random.uniform(1.3, 2.5))
+    wavefront: Tensor = phase
+    return wavefront
+
+
+def generate_field(random: np.random.Generator) -> Tensor:
+    """A (SIZE, SIZE) field as a client might send it, in units of full scale, with any constant phase."""
+    kind = random.random()
+    if kind < 0.3:
+        amplitude = _marks(random)
+    elif kind < 0.4:
+        amplitude = _leaves(random) * (_noise(random, 2.5) > random.uniform(-0.5, 1))
+    else:
+        amplitude = _leaves(random)
+    phase = _wavefront(random) if random.random() < 0.4 else torch.zeros(SIZE, SIZE)
+    field = torch.polar(amplitude, phase + random.uniform(0, math.tau))
+    if random.random() < 0.95:
+        beam = Beam(random.uniform(440, 660), random.choice(PITCHES_UM))
+        field = propagate(field, beam, round(float(random.choice([-60, 60]) * random.random() ** 2), 1))
+    return field * (random.uniform(0.5, 1.35) / field.abs().max().clamp(min=0.2))

@@ -1,0 +1,1 @@
+"""Light, with no I/O."""

@@ -1,0 +1,62 @@
+"""sRGB pictures to amplitudes, and back."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from holoserve.optics.beam import Shape
+
+LUMINANCE = torch.tensor([0.2126, 0.7152, 0.0722])
+
+
+def srgb_to_linear(srgb: Tensor) -> Tensor:
+    return torch.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+
+
+def linear_to_picture(linear: Tensor) -> NDArray[np.uint8]:
+    """(C, H, W) linear light, white at 1, as an (H, W, 3) sRGB picture."""
+    linear = linear.clamp(0, 1)
+    srgb = torch.where(linear <= 0.0031308, linear * 12.92, 1.055 * linear ** (1 / 2.4) - 0.055)
+    return (srgb * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
+
+
+@cache
+def _linear_table(white: int) -> Tensor:
+    return srgb_to_linear(torch.arange(white + 1) / white)
+
+
+def linear_light(picture: NDArray[Any], lasers: int) -> Tensor:
+    """An (H, W) or (H, W, 1 to 4) sRGB picture as (C, H, W) linear light; grey keeps one channel for all lasers."""
+    planes = torch.from_numpy(np.atleast_3d(picture)).permute(2, 0, 1)
+    colours = 3 if len(planes) >= 3 else 1
+    white = np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1
+    if picture.dtype.kind == "u":
+        codes = planes[:colours].to(torch.int32, memory_format=torch.contiguous_format)
+        light = _linear_table(white).index_select(0, codes.flatten()).view(codes.shape)
+    else:
+        light = srgb_to_linear(planes[:colours].float().clamp(0, 1)).contiguous()
+    if len(planes) > colours:
+        light *= planes[colours].float().div(white).clamp(0, 1)
+    return torch.tensordot(LUMINANCE, light, 1)[None] if colours > lasers else light
+
+
+def fit(planes: Tensor, frame: Shape, aspect: float | None = None, *, blend: bool = True) -> Tensor:
+    """Centre (C, h, w) planes on black in `frame`, as large as keeps their aspect.
+
+    `aspect` is the frame's true width over its height, where its samples are not square.
+    Without `blend`, values are picked rather than mixed, as depths must be.
+    """
+    widening = planes.shape[-1] / planes.shape[-2] / (aspect or frame[1] / frame[0])
+    rows, columns = max(1, round(frame[0] / max(widening, 1))), max(1, round(frame[1] * min(widening, 1)))
+    if planes.shape[-2:] != (rows, columns):
+        mode = "bilinear" if blend else "nearest-exact"
+        planes = functional.interpolate(planes[None], (rows, columns), mode=mode, antialias=blend)[0]
+    if (rows, columns) == frame:
+        return planes
+    top, left = (frame[0] - rows) // 2, (frame[1] - columns) // 2
+    return functional.pad(planes, (left, frame[1] - columns - left, top, frame[0] - rows - top))

@@ -1,0 +1,1 @@
+"""The wire format, defined once for both ends."""

@@ -1,0 +1,74 @@
+"""How a frame's arrays lie in a message or a slot."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import MAX_ARRAY_BYTES, Kind, Show
+
+Bytes = NDArray[np.uint8]
+
+# The first of each is the one that the server computes in.
+DTYPES: dict[Kind, tuple[str, ...]] = {
+    "field": ("complex64", "complex128"),
+    "image": ("float32", "float64", "uint8", "uint16"),
+    "phase": ("float32", "float64"),
+    "levels": ("uint8",),
+}
+_REMEDIES: dict[Kind, str] = {
+    "field": "Send amplitude * exp(1j * phase); a real array is a picture or a phase.",
+    "image": "Send sRGB as uint8, uint16, or floats from 0 to 1.",
+    "phase": "Send radians as floats; grey levels are the kind 'levels'.",
+    "levels": "Convert to uint8, from 0 to 255; radians are the kind 'phase'.",
+}
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """A NumPy view of an array, or of a torch tensor on any device and with or without gradients."""
+    if hasattr(values, "detach"):
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
+        values = values.numpy(force=True)
+    return np.asarray(values)
+
+
+def check_dtype(kind: Kind, dtype: str) -> None:
+    if kind not in DTYPES:
+        raise HoloserveError("bad_request", f"Unknown kind {kind!r}. Use one of: {', '.join(DTYPES)}.")
+    if dtype not in DTYPES[kind]:
+        message = f"The kind '{kind}' takes {' or '.join(DTYPES[kind])}, not {dtype}. {_REMEDIES[kind]}"
+        raise HoloserveError("wrong_dtype", message)
+
+
+def check_depth(picture_shape: tuple[int, ...], depth: NDArray[Any]) -> None:
+    if depth.shape != picture_shape[:2]:
+        message = f"The depth map is {depth.shape} but the picture is {picture_shape[:2]}. Give one depth a pixel."
+        raise HoloserveError("wrong_shape", message)
+    if depth.dtype.kind not in "fiu":
+        raise HoloserveError("wrong_dtype", f"The depth map is {depth.dtype}. Give millimetres as real numbers.")
+
+
+def _parts(show: Show) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    array = (show.shape, np.dtype(show.dtype).newbyteorder("<"))
+    return [array, (show.shape[:2], np.dtype("<f4"))] if show.depth else [array]
+
+
+def payload_bytes(show: Show) -> int:
+    total = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _parts(show))
+    if total > MAX_ARRAY_BYTES:
+        message = f"A {show.dtype} array of shape {show.shape} is {total} bytes; the limit is {MAX_ARRAY_BYTES}."
+        raise HoloserveError("too_large", f"{message} Send a smaller one.")
+    return total
+
+
+def views(show: Show, payload: Bytes) -> list[NDArray[Any]]:
+    """The frame's array, and its depth map if it has one, without copying."""
+    arrays, start = [], 0
+    for shape, dtype in _parts(show):
+        end = start + math.prod(shape) * dtype.itemsize
+        arrays.append(payload[start:end].view(dtype).reshape(shape))
+        start = end
+    return arrays

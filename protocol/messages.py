@@ -1,0 +1,138 @@
+"""Request and reply headers."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from holoserve.protocol.errors import HoloserveError
+
+VERSION = 1
+DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
+MAX_HEADER_BYTES = 64 * 1024
+MAX_ARRAY_BYTES = 512 * 2**20
+MAX_DISTANCE_MM = 10_000
+
+Kind = Literal["field", "image", "phase", "levels"]
+Wait = Literal["accepted", "presented", "settled"]
+State = Literal["accepted", "presented", "settled", "superseded", "failed"]
+FullScale = float | Literal["auto", "smooth"]
+DType = Literal["uint8", "uint16", "float32", "float64", "complex64", "complex128"]
+WireShape = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=2, max_length=3)]
+
+
+class Request(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    v: int
+    id: int | str | None = None
+
+
+class Show(Request, tag="show", kw_only=True):
+    kind: Kind
+    shape: WireShape
+    dtype: DType
+    wait: Wait = "presented"
+    full_scale: FullScale | None = None
+    distance_mm: float | None = None
+    depth: bool = False  # a float32 (H, W) map in millimetres follows the picture
+    slot: str | None = None  # the bytes are in this leased slot, not in the message
+
+
+class Blank(Request, tag="blank", kw_only=True):
+    wait: Wait = "presented"
+
+
+class Configure(Request, tag="configure", kw_only=True):
+    rig: dict[str, Any]
+
+
+class Snapshot(Request, tag="snapshot"):
+    pass
+
+
+class Status(Request, tag="status"):
+    pass
+
+
+class Fate(Request, tag="fate", kw_only=True):
+    frame: int
+
+
+class Lease(Request, tag="lease", kw_only=True):
+    nbytes: Annotated[int, Meta(ge=1, le=MAX_ARRAY_BYTES)]
+
+
+class Release(Request, tag="release"):
+    pass
+
+
+AnyRequest = Show | Blank | Configure | Snapshot | Status | Fate | Lease | Release
+
+
+class Receipt(Struct, kw_only=True):
+    """What became of one frame."""
+
+    frame: int
+    state: State
+    revision: int  # of the rig that encodes it
+    full_scale: float | None = None
+    timing_ms: dict[str, float] = msgspec.field(default_factory=dict)
+
+
+class _Envelope(Struct):
+    id: int | str | None = None
+
+
+_REQUESTS = {request.__struct_config__.tag: request for request in AnyRequest.__args__}
+_Header = TypeVar("_Header")
+
+
+def _decode(header: bytes, expected: type[_Header]) -> _Header:
+    if len(header) > MAX_HEADER_BYTES:
+        message = f"The first part has {len(header)} bytes. It must be a JSON header of at most {MAX_HEADER_BYTES}"
+        raise HoloserveError("too_large", f"{message}; send the array in the parts after it.")
+    try:
+        return msgspec.json.decode(header, type=expected)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        example = '{"v": 1, "op": "status"}'
+        raise HoloserveError("bad_json", f"Can't read the header: {error}. Send one like {example}.") from None
+
+
+def request_id(header: bytes) -> int | str | None:
+    """Read apart from the rest, so that even a refusal can echo it."""
+    return _decode(header, _Envelope).id
+
+
+def decode_request(header: bytes) -> AnyRequest:
+    fields = _decode(header, dict[str, Any])
+    if fields.get("v") != VERSION:
+        message = f'This server speaks protocol {VERSION}, not {fields.get("v")!r}. Put "v": {VERSION} in the header.'
+        raise HoloserveError("bad_version", message)
+    op = fields.get("op")
+    if not isinstance(op, str) or op not in _REQUESTS:
+        raise HoloserveError("unknown_op", f"Unknown op {op!r}. Use one of: {', '.join(_REQUESTS)}.")
+    request: AnyRequest = convert(fields, _REQUESTS[op], "bad_request", f"Bad {op} request")
+    return request
+
+
+def convert(fields: Any, expected: type[_Header], code: str, context: str) -> _Header:
+    """Check plain data against a struct. The error names the key at fault and what is allowed there."""
+    try:
+        return msgspec.convert(fields, expected)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `$.")
+        path = path.rstrip("`")
+        place = f"`{path}`: " if path else ""
+        raise HoloserveError(code, f"{context}: {place}{cause}. {_allowed(expected, path)}") from None
+
+
+def _allowed(expected: type, path: str) -> str:
+    node = msgspec.inspect.type_info(expected)
+    for name in filter(None, path.partition("[")[0].split(".")):
+        node = next(field.type for field in getattr(node, "fields", ()) if field.name == name)
+    for option in getattr(node, "types", [node]):
+        if isinstance(option, msgspec.inspect.StructType):
+            return f"The keys are: {', '.join(field.name for field in option.fields)}."
+        if isinstance(option, msgspec.inspect.LiteralType):
+            number = "a number, " if option is not node else ""
+            return f"Use one of: {number}{', '.join(map(str, option.values))}."
+    return "Correct that value."

@@ -1,0 +1,1 @@
+"""The socket, the hand-over of frames, receipts and displays."""
