@@ -25,6 +25,11 @@ def linear_to_picture(linear: Tensor) -> NDArray[np.uint8]:
     return (srgb * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
 
 
+def levels_to_picture(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """(C, H, W) levels as the video signal carries them: (H, W) grey, or (H, W, 3)."""
+    return levels[0] if len(levels) == 1 else np.ascontiguousarray(levels.transpose(1, 2, 0))
+
+
 @cache
 def _linear_table(white: int) -> Tensor:
     return srgb_to_linear(torch.arange(white + 1) / white)

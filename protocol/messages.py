@@ -12,6 +12,7 @@ DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 MAX_HEADER_BYTES = 64 * 1024
 MAX_ARRAY_BYTES = 512 * 2**20
 MAX_DISTANCE_MM = 10_000
+DEFAULT_DISTANCE_MM = 10.0
 
 Kind = Literal["field", "image", "phase", "levels"]
 Wait = Literal["accepted", "presented", "settled"]
@@ -88,7 +89,7 @@ _Header = TypeVar("_Header")
 
 def _decode(header: bytes, expected: type[_Header]) -> _Header:
     if len(header) > MAX_HEADER_BYTES:
-        message = f"The first part has {len(header)} bytes. It must be a JSON header of at most {MAX_HEADER_BYTES}"
+        message = f"The first part must be a JSON header of at most {MAX_HEADER_BYTES} bytes"
         raise HoloserveError("too_large", f"{message}; send the array in the parts after it.")
     try:
         return msgspec.json.decode(header, type=expected)

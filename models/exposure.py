@@ -1,0 +1,79 @@
+"""How much of the panel's light a field gets."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from holoserve.optics.levels import Field, Floats
+from holoserve.optics.parallel import kernel, over_rows
+
+SAMPLES = 8192  # for each colour
+CLIPPED_SHARE = 10 ** (-37 / 10)  # of the frame's energy that "auto" may lose to saturation
+
+
+@kernel
+def _row_peaks(first: int, last: int, field: Field, peaks: NDArray[np.uint32]) -> None:
+    power = np.empty(field.shape[2], np.float32)
+    # As unsigned integers, floats keep their order, NaN is the largest, and the maximum vectorises.
+    bits = power.view(np.uint32)
+    for channel in range(len(field)):
+        for y in range(first, last):
+            row = field[channel, y].view(np.float32)
+            for x in range(len(power)):
+                power[x] = row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1]
+            peak = np.uint32(0)
+            for x in range(len(power)):
+                peak = max(peak, bits[x])
+            peaks[channel, y] = peak
+
+
+def row_peaks(field: Field) -> Floats:
+    """The largest amplitude in each row of a (C, H, W) field: not finite if any value in that row isn't."""
+    peaks = np.empty(field.shape[:2], np.uint32)
+    over_rows(_row_peaks, field.shape, field, peaks)
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(peaks.view(np.float32))
+
+
+def sample(field: Field) -> Field:
+    """(C, n) values spread over a (C, H, W) field, at a stride that visits every column."""
+    stride = max(1, field[0].size // SAMPLES)
+    while math.gcd(stride, field.shape[2]) > 1:
+        stride += 1
+    return field.reshape(len(field), -1)[:, ::stride].copy()
+
+
+def _least_ceiling(amplitudes: Floats, budget: float) -> float:
+    """The lowest ceiling at which the squares of what is cut off `amplitudes` add up to no more than `budget`."""
+    ranked = np.sort(amplitudes, axis=None)[::-1].astype(np.float64)
+    count, total, squares = np.arange(1, len(ranked) + 1), ranked.cumsum(), (ranked**2).cumsum()
+    cut = max(1, int(np.searchsorted(squares - 2 * ranked * total + count * ranked**2, budget, "right")))
+    mean = total[cut - 1] / cut
+    return float(mean - math.sqrt(max(0, mean**2 + (budget - squares[cut - 1]) / cut)))
+
+
+def auto_full_scale(samples: Field, peaks: Floats, pixels: int) -> float:
+    """As bright as can be without visible clipping. Row peaks protect the specks that the samples miss."""
+    amplitudes = np.abs(samples)
+    budget = CLIPPED_SHARE * float(np.square(amplitudes, dtype=np.float64).mean())
+    return max(_least_ceiling(amplitudes, budget * amplitudes.size), _least_ceiling(peaks, budget * pixels))
+
+
+@dataclass
+class SmoothExposure:
+    """Follows "auto" slowly through one client's stream."""
+
+    DIMMING = 1.009  # of full scale a frame, which is under 2% of brightness
+    BRIGHTENING = 1.002
+    FADING = 0.5  # a frame that asks for less than this share of full scale is meant to be dark
+
+    full_scale: float = 0.0
+
+    def follow(self, wanted: float) -> float:
+        if self.full_scale == 0:
+            self.full_scale = wanted
+        elif wanted >= self.FADING * self.full_scale:
+            self.full_scale = min(max(wanted, self.full_scale / self.BRIGHTENING), self.full_scale * self.DIMMING)
+        return self.full_scale

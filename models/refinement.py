@@ -1,0 +1,28 @@
+"""Projection steps that improve any encoder's result, at one FFT pair a step."""
+
+from torch import Tensor
+
+from holoserve.optics.far_field import Support
+from holoserve.optics.iris import through_iris
+
+MOMENTUM = 0.8
+
+
+def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) -> Tensor:
+    """Bring the part of unit-amplitude `light` that passes the iris closer to `wanted`."""
+    previous = light
+    for _ in range(steps):
+        ahead = previous.lerp(light, 1 + MOMENTUM)
+        previous, light = light, ahead.sub_(through_iris(ahead - wanted, iris)).sgn_()
+    return light
+
+
+def refine_far_field(light: Tensor, amplitude: Tensor, support: Support, steps: int) -> Tensor:
+    """Bring the far field of unit-amplitude `light` closer to `amplitude`. Outside the support it is left free."""
+    for _ in range(steps):
+        far = support.from_panel(light)
+        present = far.abs()
+        # Overshooting by the error makes up for what the phase-only panel takes back.
+        change = (2 * amplitude - present).clamp_(min=0).sub_(present)
+        light = support.to_panel(far.sgn_().mul_(change)).add_(light).sgn_()
+    return light

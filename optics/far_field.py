@@ -1,0 +1,68 @@
+"""The part of the far field that holds a picture."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from holoserve.optics.beam import Shape
+
+# The bench layout at the shortest wavelength, in cycles a pixel. The picture sits wholly above the zero order, so
+# that its conjugate falls below, and stops short of Nyquist, where the pixel's envelope has eaten the light.
+BENCH_WIDTH, BENCH_HEIGHT, BENCH_GAP = 0.64, 0.36, 0.04
+
+
+@dataclass(frozen=True)
+class Support:
+    """A rectangle of far-field samples. `top` and `left` count from the zero order; row 0 is at the top."""
+
+    panel: Shape
+    shape: Shape
+    top: int
+    left: int
+
+    @property
+    def full_amplitude(self) -> float:
+        """Of each sample, when all of the panel's light falls evenly on the support."""
+        return math.sqrt(math.prod(self.panel) / math.prod(self.shape))
+
+    def indices(self) -> tuple[Tensor, Tensor]:
+        """Signed sample numbers of its rows and of its columns."""
+        return self.top + torch.arange(self.shape[0]), self.left + torch.arange(self.shape[1])
+
+    def to_panel(self, far: Tensor) -> Tensor:
+        """The panel's field for a far field that is dark outside the support. Empty columns are not transformed."""
+        rows, columns = (index % length for index, length in zip(self.indices(), self.panel, strict=True))
+        tall = far.new_zeros((self.shape[1], self.panel[0])).index_copy_(1, rows, far.T)
+        wide = far.new_zeros(self.panel).index_copy_(1, columns, torch.fft.ifft(tall, norm="ortho").T)
+        field: Tensor = torch.fft.ifft(wide, norm="ortho")
+        return field
+
+    def from_panel(self, field: Tensor) -> Tensor:
+        """The far field inside the support, with the panel's energy kept."""
+        rows, columns = (index % length for index, length in zip(self.indices(), self.panel, strict=True))
+        tall = torch.fft.fft(field, norm="ortho").index_select(1, columns).T.contiguous()
+        far: Tensor = torch.fft.fft(tall, norm="ortho").index_select(1, rows).T.contiguous()
+        return far
+
+    def envelope(self) -> Tensor:
+        """The amplitude that a square pixel sends to each sample."""
+        rows, columns = self.indices()
+        return torch.outer(torch.sinc(rows / self.panel[0]), torch.sinc(columns / self.panel[1]))
+
+
+def paper_support(panel: Shape) -> Support:
+    """Half the panel each way, centred."""
+    rows, columns = panel[0] // 2, panel[1] // 2
+    return Support(panel, (rows, columns), -(rows // 2), -(columns // 2))
+
+
+def bench_support(panel: Shape, shortest_over_own_wavelength: float) -> Support:
+    """The same angles for every wavelength, with the panel's aspect."""
+    scale = shortest_over_own_wavelength
+    height = min(BENCH_HEIGHT, BENCH_WIDTH * panel[0] / panel[1])
+    width = height * panel[1] / panel[0]
+    top, bottom = (round(-edge * scale * panel[0]) for edge in (BENCH_GAP + height, BENCH_GAP))
+    half_width = round(width * scale * panel[1] / 2)
+    return Support(panel, (max(1, bottom - top), 2 * half_width + 1), top, -half_width)

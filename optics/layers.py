@@ -1,0 +1,46 @@
+"""A picture with depth as a field: a stack of layers, each hiding what is behind it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from holoserve.optics.beam import Beam
+from holoserve.optics.iris import apply_filter
+from holoserve.optics.propagation import pad, padded_shape, propagate, transfer_function
+
+MAX_LAYERS = 8
+
+
+@dataclass(frozen=True)
+class Layers:
+    distances_mm: tuple[float, ...]  # ascending: along the beam, so towards the viewer
+    index: Tensor | None = None  # (H, W): each pixel's layer, where there are several
+
+
+def slice_depth(depth_mm: Tensor) -> Layers:
+    """Cut the range of an (H, W) depth map into equal slices. Each one in use is a layer at its pixels' mean depth."""
+    least, most = (float(extreme) for extreme in depth_mm.aminmax())
+    slices = ((depth_mm - least) * ((MAX_LAYERS - 1) / max(most - least, 0.1))).round_().long()
+    counts = slices.flatten().bincount()
+    means = (slices.flatten().bincount(depth_mm.flatten().double()) / counts)[counts > 0]
+    # Far finer than the depth of focus, and coarse enough for a moving scene to reuse its transfer functions.
+    distances_mm = tuple(round(mean, 1) for mean in means.tolist())
+    return Layers(distances_mm, ((counts > 0).cumsum(0) - 1).float()[slices])
+
+
+def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
+    """The field on the panel that brings each pixel of an (H, W) amplitude into focus at its layer."""
+    distances_mm = layers.distances_mm
+    if layers.index is None:
+        return propagate(amplitude, beam, -distances_mm[0])
+    shape = rows, columns = amplitude.shape[0], amplitude.shape[1]
+    grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
+    # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
+    field = pad(amplitude, grid)
+    source = field[:rows, :columns].clone()
+    for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
+        field = apply_filter(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1)))
+        field[:rows, :columns] = torch.where(layers.index >= layer, source, field[:rows, :columns])
+    return apply_filter(field, transfer_function(grid, shape, beam, -distances_mm[-1]))[:rows, :columns]

@@ -1,0 +1,50 @@
+"""Sharing per-pixel work between the cores."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar, cast
+
+import numba
+import psutil
+
+WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+PIXELS_A_JOB = 200_000  # less isn't worth waking a thread for
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+# Each calling thread has its own helpers, so that the socket never queues behind the encoder.
+# numba's own thread pool may abort when two threads use it.
+_local = threading.local()
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile for the CPU, free of the GIL. NaN and infinity keep their meaning."""
+    flags = {"contract", "arcp", "afn", "nsz"}
+    return cast(_Function, numba.njit(nogil=True, cache=True, fastmath=flags, error_model="numpy")(function))
+
+
+def run_jobs(job: Callable[[int], object], count: int) -> None:
+    """Call job(0) to job(count - 1). Threads take the next one as they come free, so a busy core holds up little."""
+    indices = iter(range(count))
+
+    def work() -> None:
+        for index in indices:
+            job(index)
+
+    if not hasattr(_local, "helpers"):
+        _local.helpers = ThreadPoolExecutor(WORKERS, "holoserve-pixels")
+    helping = [_local.helpers.submit(work) for _ in range(min(WORKERS, count) - 1)]
+    try:
+        work()
+    finally:
+        started = [helper for helper in helping if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def over_rows(row_kernel: Callable[..., None], shape: tuple[int, ...], *arguments: object) -> None:
+    """Call row_kernel(first, last, *arguments) on bands that cover the rows of a (..., H, W) array."""
+    rows = shape[-2]
+    count = max(1, min(rows * shape[-1] // PIXELS_A_JOB, 4 * WORKERS))
+    run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
