@@ -1,1 +1,20 @@
-"""x"""
+"""The table of displays. Each is imported on use, since pyglet needs a screen."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from holoserve.protocol.errors import HoloserveError
+
+if TYPE_CHECKING:
+    from holoserve.optics.levels import Levels
+    from holoserve.pipeline.simulation import Simulator
+    from holoserve.server.displays.display import Display
+
+DISPLAYS = {"mock": "mock:MockDisplay", "slm": "slm:SlmDisplay", "none": "display:Display"}
+
+
+def open_display(name: str, screen: str | None, idle: "Levels", simulator: "Simulator") -> "Display":
+    if screen is not None and name != "slm":
+        raise HoloserveError("bad_screen", f"The {name!r} display sends nothing to a screen. Add --display slm.")
+    display: Display = resolve_name(f"{__name__}.{DISPLAYS[name]}")(screen, idle, simulator)
+    return display

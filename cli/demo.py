@@ -1,0 +1,65 @@
+"""holoserve demo: a server, its mock window, and a client that streams through the real socket."""
+
+import itertools
+import time
+from argparse import Namespace
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from holoserve.cli.outputs import write_levels, write_picture
+from holoserve.cli.serve import run_until_signal
+from holoserve.clients import Client, HoloserveError
+from holoserve.clients.demo_scene import DemoScene
+from holoserve.pipeline import Pipeline, Rig
+from holoserve.server.displays.screens import list_screens
+from holoserve.server.server import Server
+
+WIDTH, HEIGHT = 512, 288  # live on two cores
+FRAME_S = 1 / 24
+
+
+def _choose_display(options: Namespace) -> str:
+    if options.display is None and options.save:
+        try:
+            list_screens()
+        except HoloserveError:
+            print("There is no screen, so the pictures are only saved.")
+            return "none"
+    return str(options.display or "mock")
+
+
+def _stream(server: Server, address: str, pipeline: Pipeline, options: Namespace) -> None:
+    scene, start = DemoScene(WIDTH, HEIGHT), time.monotonic()
+    print(f"Streaming to {address}. Press Ctrl-C to stop.", flush=True)
+    try:
+        with Client(address, timeout_s=5) as client:
+            for number in range(options.frames) if options.frames else itertools.count():
+                began = time.monotonic()
+                picture, depth_mm = scene.frame(number * FRAME_S if options.save else began - start)
+                client.show_image(picture, depth_mm=depth_mm)
+                if options.save:
+                    levels = client.snapshot()
+                    write_picture(options.save / f"{number:04}-scene.png", picture)
+                    write_levels(options.save / f"{number:04}-phase.png", levels)
+                    write_picture(options.save / f"{number:04}-light.png", pipeline.simulator(levels).picture())
+                time.sleep(max(0, began + FRAME_S - time.monotonic()))
+                if server.stopping:
+                    return
+            status = client.status()
+        print(f"{status['frames']['presented']} frames at {status['fps']:.1f} a second.")
+    except HoloserveError:
+        if not server.stopping:  # otherwise the last frame was merely cut off
+            raise
+
+
+def demo(options: Namespace) -> None:
+    pipeline = Pipeline(Rig().merged(slm={"width": WIDTH, "height": HEIGHT}))
+    server = Server(pipeline, _choose_display(options), address="tcp://127.0.0.1:*")
+    streams: list[Future[None]] = []
+    with ThreadPoolExecutor(1, "holoserve-demo") as streamer:
+
+        def start_streaming(address: str) -> None:
+            streams.append(streamer.submit(_stream, server, address, pipeline, options))
+            streams[0].add_done_callback(lambda _: server.stop())
+
+        run_until_signal(server, start_streaming)
+    streams[0].result()

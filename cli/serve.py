@@ -1,0 +1,29 @@
+"""holoserve serve."""
+
+import signal
+from argparse import Namespace
+from collections.abc import Callable
+
+from holoserve.pipeline import Pipeline, load_rig
+from holoserve.server.server import Server
+
+
+def run_until_signal(server: Server, on_ready: Callable[[str], None]) -> None:
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one doesn't wait for the frame in hand
+        server.stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    server.run(on_ready)
+
+
+def serve(options: Namespace) -> None:
+    pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
+    lasers, rows, columns = pipeline.rig.shape
+    summary = (
+        f"{columns} x {rows} {'RGB' if lasers == 3 else 'mono'}, {pipeline.rig.encoder.name} on {pipeline.backend}, "
+        f"display {options.display}"
+    )
+    server = Server(pipeline, options.display, options.screen, options.bind, options.trusted_network)
+    run_until_signal(server, lambda address: print(f"holoserve is ready on {address} ({summary})", flush=True))

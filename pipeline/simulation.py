@@ -1,0 +1,68 @@
+"""The light that a set of grey levels makes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from holoserve.calibration.correction import Correction
+from holoserve.optics.beam import Beam
+from holoserve.optics.far_field import Support
+from holoserve.optics.levels import Levels
+from holoserve.optics.pictures import linear_to_picture
+from holoserve.optics.propagation import propagate
+from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
+
+
+@dataclass(frozen=True)
+class Light:
+    intensity: Tensor  # (C, h, w), linear, with white at 1
+    efficiency: float  # the share of the lasers that passes the iris, or falls inside ORAP's picture
+
+    def picture(self) -> NDArray[np.uint8]:
+        return linear_to_picture(self.intensity)
+
+
+@dataclass(frozen=True)
+class Simulator:
+    beams: Sequence[Beam]
+    corrections: Sequence[Correction]
+    supports: Sequence[Support] | None
+
+    def __call__(self, levels: Levels, focus_mm: float = DEFAULT_DISTANCE_MM) -> Light:
+        """The light behind the iris at `focus_mm`; for ORAP the far field, on a square of angles."""
+        lights = [correction.light(plane) for correction, plane in zip(self.corrections, levels, strict=True)]
+        if self.supports is not None:
+            return self._far_field(lights, self.supports)
+        fields = [propagate(light, beam, focus_mm) for light, beam in zip(lights, self.beams, strict=True)]
+        intensity = torch.stack([_intensity(field) for field in fields])
+        return Light(intensity, float(intensity.mean()))
+
+    def _far_field(self, lights: list[Tensor], supports: Sequence[Support]) -> Light:
+        panel = rows, columns = supports[0].panel
+        side, shortest_nm = min(panel), min(beam.wavelength_nm for beam in self.beams)
+        envelope = Support(panel, panel, -(rows // 2), -(columns // 2)).envelope().square()
+        planes, shares, white = [], [], 0.25
+        for light, beam, support in zip(lights, self.beams, supports, strict=True):
+            far = _intensity(torch.fft.fftshift(torch.fft.fft2(light, norm="ortho"))) * envelope
+            inside = far[rows // 2 + support.top :, columns // 2 + support.left :]
+            inside = inside[: support.shape[0], : support.shape[1]]
+            shares.append(float(inside.sum()) / far.numel())
+            # Exposed like a camera, but not so far that black turns grey.
+            white = max(white, float(np.quantile(inside.numpy(), 0.99)) / support.full_amplitude**2)
+            # The square spans the shortest wavelength's Nyquist angle, which is less than this one's.
+            top, left = (round(length * (1 - shortest_nm / beam.wavelength_nm) / 2) for length in panel)
+            seen = far[None, None, top : rows - top, left : columns - left]
+            seen = functional.interpolate(seen, (side, side), mode="bilinear", antialias=True)[0, 0]
+            # A longer wavelength spreads each sample over more angle.
+            planes.append(seen * (shortest_nm / beam.wavelength_nm) ** 2)
+        widest_share = max(support.full_amplitude**-2 for support in supports)
+        return Light(torch.stack(planes) * (widest_share / white), float(np.mean(shares)))
+
+
+def _intensity(field: Tensor) -> Tensor:
+    return field.real.square() + field.imag.square()

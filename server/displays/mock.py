@@ -1,0 +1,68 @@
+"""A simulated panel. Its window and simulation live in a process of low priority, off the frames' path."""
+
+import multiprocessing
+import time
+
+import numpy as np
+
+from holoserve.optics.levels import Levels
+from holoserve.pipeline.simulation import Simulator
+from holoserve.protocol.errors import HoloserveError
+from holoserve.server.displays.display import Display, Statistics
+from holoserve.server.displays.viewer import Update, run_viewer
+
+CAPTION_EVERY_S = 0.5
+
+
+class MockDisplay(Display):
+    def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
+        context = multiprocessing.get_context("spawn")
+        shared = context.RawArray("B", idle.size)
+        self._shared = np.frombuffer(shared, np.uint8).reshape(idle.shape)
+        self._pipe, far_end = context.Pipe()
+        self._viewer = context.Process(target=run_viewer, args=(far_end, shared, idle.shape), daemon=True)
+        self._viewer.start()
+        far_end.close()
+        try:
+            fault = self._pipe.recv()
+        except EOFError:
+            fault = HoloserveError("no_screen", "The mock window failed to open. Use --display none to do without.")
+        if fault:
+            raise fault
+        self._sent_simulator: Simulator | None = None
+        self._sent_at, self._sent_caption = 0.0, ""
+        self.present(idle, simulator)
+
+    def present(self, levels: Levels, simulator: Simulator) -> None:
+        self._unsent: Levels | None = levels
+        self._simulator = simulator
+
+    def keep_alive(self, statistics: Statistics) -> bool:
+        """The viewer asks when it has drawn the last frame, so frames are skipped and never queued."""
+        try:
+            if self._pipe.poll() and (self._unsent is not None or time.monotonic() > self._sent_at + CAPTION_EVERY_S):
+                self._pipe.recv()
+                self._pipe.send(self._update(statistics))
+        except (EOFError, ConnectionError):
+            self._viewer.join(5)
+            if self._viewer.exitcode:
+                raise HoloserveError("no_screen", "The mock window was lost. Start the server again.") from None
+            return False
+        return True
+
+    def close(self) -> None:
+        self._viewer.kill()
+        self._viewer.join()
+
+    def _update(self, statistics: Statistics) -> Update:
+        if self._unsent is not None:
+            np.copyto(self._shared, self._unsent)
+        if time.monotonic() > self._sent_at + CAPTION_EVERY_S:
+            figures = statistics()
+            latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
+            self._sent_at = time.monotonic()
+            self._sent_caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
+        simulator = None if self._simulator is self._sent_simulator else self._simulator
+        update = Update(self._unsent is not None, simulator, self._sent_caption)
+        self._unsent, self._sent_simulator = None, self._simulator
+        return update

@@ -1,0 +1,64 @@
+"""A real panel: a full-screen window on its video output."""
+
+from pyglet.event import EVENT_HANDLED
+
+from holoserve.optics.levels import Levels
+from holoserve.pipeline.simulation import Simulator
+from holoserve.protocol.errors import HoloserveError
+from holoserve.server.displays.display import Display, Statistics
+from holoserve.server.displays.screens import find_screen
+
+
+class SlmDisplay(Display):
+    def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
+        self._screen = find_screen(screen)
+        self._size = width, height = idle.shape[2], idle.shape[1]
+        if (self._screen.handle.width, self._screen.handle.height) != self._size:
+            raise HoloserveError(
+                "bad_screen",
+                f"The rig's panel is {width} x {height}, but the screen is: {self._screen}. "
+                "Set the screen to the panel's own mode at 100% scaling, or correct the rig.",
+            )
+        from holoserve.server.displays.canvas import Canvas  # loading OpenGL needs the screen found above
+
+        self._canvas = Canvas(self._screen, fullscreen=True, vsync=True, visible=False, caption="holoserve SLM")
+        self._window, self._exposed = self._canvas.window, False
+        # A stray Esc or Alt-F4 would bare the desktop, which is a mirror.
+        self._window.push_handlers(
+            on_key_press=lambda *_: EVENT_HANDLED, on_close=lambda: EVENT_HANDLED, on_expose=self._on_expose
+        )
+        self._window.set_mouse_visible(False)
+        self._canvas.upload(idle)
+        self._canvas.draw()  # the driver compiles now, not while an empty window is up
+        self._window.set_visible(True)
+        self._canvas.draw()
+        self._window.dispatch_events()
+        self._check_place()
+
+    def present(self, levels: Levels, simulator: Simulator) -> None:
+        self._canvas.upload(levels)
+        self._canvas.draw()
+
+    def keep_alive(self, statistics: Statistics) -> bool:
+        self._window.dispatch_events()
+        self._check_place()
+        if self._exposed:
+            self._exposed = False
+            self._canvas.draw()
+        return True
+
+    def close(self) -> None:
+        self._window.close()
+
+    def _on_expose(self) -> None:
+        self._exposed = True
+
+    def _check_place(self) -> None:
+        """Window managers may put a full-screen window elsewhere, and move it when a cable is pulled."""
+        place, size = tuple(self._window.get_location()), tuple(self._window.get_framebuffer_size())
+        if (place, size) != ((self._screen.handle.x, self._screen.handle.y), self._size):
+            raise HoloserveError(
+                "bad_screen",
+                f"The window is {size[0]} x {size[1]} at {place}, not on the screen: {self._screen}. "
+                "Shutter the laser, check the cable and the desktop's layout, and start again.",
+            )

@@ -1,0 +1,112 @@
+"""The mock's window, in a process of its own."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from holoserve.optics.levels import Levels
+from holoserve.pipeline.simulation import Light, Simulator
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
+from holoserve.server.displays.preview import compose
+from holoserve.server.displays.screens import list_screens
+
+SIZE = (1200, 440)
+REDRAW_S = 1 / 30
+NICENESS = 10  # at 19 it would freeze while the encoder is busy
+
+
+@dataclass(frozen=True)
+class Update:
+    new_levels: bool  # in the shared array
+    simulator: Simulator | None  # only when the rig has changed
+    caption: str
+
+
+class Viewer:
+    def __init__(self, levels: Levels) -> None:
+        screen = next(screen for screen in list_screens() if screen.primary)
+        from holoserve.server.displays.canvas import Canvas  # loading OpenGL needs a screen
+
+        options = {"resizable": True, "vsync": False, "caption": "holoserve mock"}
+        self._canvas = Canvas(screen, width=SIZE[0], height=SIZE[1], **options)
+        self._window = self._canvas.window
+        self._window.set_minimum_size(320, 160)
+        self._window.push_handlers(on_text_motion=self._on_motion, on_expose=self._touch, on_resize=self._touch)
+        self._shared, self._levels = levels, levels.copy()
+        self._simulator: Simulator | None = None
+        self._light: Light | None = None
+        self._focus_mm, self._caption, self._stale = DEFAULT_DISTANCE_MM, "", False
+
+    def run(self, pipe: Connection) -> None:
+        pipe.send("next")
+        while not self._window.has_exit:
+            updated = pipe.poll(REDRAW_S)
+            started = time.monotonic()
+            if updated:
+                self._take(pipe.recv())
+            self._window.dispatch_events()
+            if self._stale and self._simulator:
+                self._draw(self._simulator)
+            if updated:
+                time.sleep(max(0, started + REDRAW_S - time.monotonic()))
+                pipe.send("next")
+
+    def _take(self, update: Update) -> None:
+        if update.new_levels:
+            np.copyto(self._levels, self._shared)
+            self._light = None
+        self._simulator = update.simulator or self._simulator
+        self._stale |= update.new_levels or update.caption != self._caption
+        self._caption = update.caption
+
+    def _draw(self, simulator: Simulator) -> None:
+        self._stale = False
+        self._light = self._light or simulator(self._levels, self._focus_mm)
+        if simulator.supports:
+            title = "Simulated far field, in angle"
+        else:
+            title = f"Simulated light at {self._focus_mm:g} mm    (Up, Down, Page Up, Page Down)"
+        caption = f"{self._caption}    efficiency {self._light.efficiency:.1%}"
+        picture = compose(self._window.get_framebuffer_size(), self._levels, self._light, title, caption)
+        self._canvas.upload(np.ascontiguousarray(np.asarray(picture).transpose(2, 0, 1)))
+        self._canvas.draw()
+
+    def _touch(self, *size: int) -> None:
+        self._stale = True
+
+    def _on_motion(self, motion: int) -> None:
+        from pyglet.window import key
+
+        steps_mm = {key.MOTION_UP: 1, key.MOTION_DOWN: -1, key.MOTION_PREVIOUS_PAGE: 10, key.MOTION_NEXT_PAGE: -10}
+        if motion in steps_mm:
+            self._focus_mm += steps_mm[motion]
+            self._light, self._stale = None, True
+
+
+def run_viewer(pipe: Connection, shared: Any, shape: tuple[int, ...]) -> None:
+    """Send None once the window is open, or the error; then ask for each update."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
+    # Before OpenGL starts its threads: on Linux each thread has its own priority, which new ones inherit.
+    if sys.platform == "win32":
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    else:
+        os.nice(NICENESS)
+    torch.set_num_threads(1)
+    try:
+        viewer = Viewer(np.frombuffer(shared, np.uint8).reshape(shape))
+    except HoloserveError as error:
+        pipe.send(error)
+        return
+    with contextlib.suppress(EOFError, ConnectionError):  # the server is gone
+        pipe.send(None)
+        viewer.run(pipe)

@@ -1,0 +1,154 @@
+"""The ROUTER socket: messages in, and one reply each out, now or when it is due."""
+
+import contextlib
+import ipaddress
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import zmq
+
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, AnyRequest, decode_request, request_id
+
+POLL_MS = 200
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reply:
+    fields: dict[str, Any]
+    parts: Sequence[Any] = ()
+
+
+# Asked again after every wake-up. It gives the reply, or the most seconds to wait before the next asking.
+Pending = Callable[[], Reply | float]
+
+
+@dataclass(frozen=True)
+class Message:
+    client: bytes
+    request: AnyRequest
+    parts: list[memoryview]
+    received_at: float
+
+
+@dataclass
+class _Caller:
+    envelope: list[bytes]
+    echo: dict[str, Any] = field(default_factory=dict)
+
+
+def _check_loopback(address: str) -> None:
+    with contextlib.suppress(ValueError):
+        url = urlsplit(address)
+        if url.scheme == "ipc" or (url.scheme == "tcp" and ipaddress.ip_address(url.hostname or "").is_loopback):
+            return
+    raise HoloserveError(
+        "bad_address",
+        f"{address!r} is not a loopback address such as tcp://127.0.0.1:5555. Anyone who can reach the server "
+        "steers the laser, so other addresses need --trusted-network.",
+    )
+
+
+class Endpoint:
+    def __init__(self, address: str, trusted_network: bool) -> None:
+        address = address.replace("//localhost:", "//127.0.0.1:")
+        if not trusted_network:
+            _check_loopback(address)
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.linger = 200
+        self._socket.rcvhwm = 4  # frames are large, and only the newest matters
+        self._socket.maxmsgsize = MAX_ARRAY_BYTES
+        self._socket.ipv6 = "[" in address
+        try:
+            self._socket.bind(address)
+        except zmq.ZMQError as error:
+            self._context.destroy(0)
+            remedy = "Stop the program that has it, or choose another, as in --bind tcp://127.0.0.1:5556."
+            raise HoloserveError(
+                "bad_address", f"Can't listen on {address}: {zmq.strerror(error.errno or 0)}. {remedy}"
+            ) from None
+        self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
+        self._pending: list[tuple[_Caller, Pending]] = []
+
+    def wake(self) -> None:
+        """From any thread: have the pending replies looked at again."""
+        with contextlib.suppress(OSError):  # full means already awake; closed means stopped
+            self._bell.send(b"!")
+
+    def run(
+        self, handle: Callable[[Message], Reply | Pending], tidy: Callable[[], None], stop: threading.Event
+    ) -> None:
+        poller = zmq.Poller()
+        poller.register(self._socket, zmq.POLLIN)
+        poller.register(self._ear.fileno(), zmq.POLLIN)
+        while not stop.is_set():
+            ready = dict(poller.poll(self._answer_pending()))
+            if self._ear.fileno() in ready:
+                self._ear.recv(4096)
+            if self._socket in ready:
+                self._receive(handle)
+            tidy()
+        self._answer_pending()
+        for caller, _ in self._pending:
+            self._refuse(caller, HoloserveError("stopping", "The server is stopping. Send this again once it is back."))
+
+    def close(self) -> None:
+        self._context.destroy()
+        self._bell.close()
+        self._ear.close()
+
+    def _receive(self, handle: Callable[[Message], Reply | Pending]) -> None:
+        client, *frames = self._socket.recv_multipart(copy=False)
+        received_at = time.perf_counter()
+        # REQ puts an empty part before the header, and with ZMQ_REQ_CORRELATE a four-byte number before that.
+        lengths = [len(frame) for frame in frames[:2]]
+        start = 1 if lengths[0] == 0 else 2 if lengths == [4, 0] else 0
+        caller = _Caller([client.bytes, *(frame.bytes for frame in frames[:start])])
+        header, *parts = [frame.buffer for frame in frames[start:]] or [memoryview(b"")]
+
+        def begin() -> Reply | Pending:
+            text = bytes(header[: MAX_HEADER_BYTES + 1])
+            if (number := request_id(text)) is not None:
+                caller.echo["id"] = number
+            return handle(Message(client.bytes, decode_request(text), parts, received_at))
+
+        if pending := self._attempt(caller, begin):
+            self._pending.append((caller, pending))
+
+    def _answer_pending(self) -> int:
+        """Send the replies that are due, and return the milliseconds until the next may be."""
+        delays = [self._attempt(caller, pending) for caller, pending in self._pending]
+        self._pending = [waiter for waiter, delay in zip(self._pending, delays, strict=True) if delay is not None]
+        return int(min([POLL_MS, *(1e3 * delay + 1 for delay in delays if delay is not None)]))
+
+    def _attempt(self, caller: _Caller, step: Callable[[], Any]) -> Any:
+        """Send what `step` gives or raises. Anything but a reply is returned instead."""
+        try:
+            outcome = step()
+            if not isinstance(outcome, Reply):
+                return outcome
+            self._send(caller, {"ok": True, **outcome.fields}, outcome.parts)
+        except HoloserveError as error:
+            self._refuse(caller, error)
+        except Exception as error:  # one request must not take the panel down
+            log.exception("A request failed")
+            self._refuse(caller, HoloserveError("internal", f"{type(error).__name__} in the server. See its log."))
+        return None
+
+    def _refuse(self, caller: _Caller, error: HoloserveError) -> None:
+        self._send(caller, {"ok": False, "error": {"code": error.code, "message": error.message}})
+
+    def _send(self, caller: _Caller, fields: dict[str, Any], parts: Sequence[Any] = ()) -> None:
+        self._socket.send_multipart([*caller.envelope, msgspec.json.encode(fields | caller.echo), *parts], copy=False)

@@ -1,0 +1,126 @@
+"""What became of every frame, and how long it took."""
+
+import threading
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import Receipt, State
+
+REMEMBERED_FRAMES = 4096
+TIMED_FRAMES = 256
+RATE_WINDOW_S = 2.0
+
+
+@dataclass
+class Entry:
+    frame: int
+    revision: int
+    received_at: float
+    settle_s: float
+    state: State = "accepted"
+    full_scale: float | None = None
+    timing_ms: dict[str, float] = field(default_factory=dict)
+    error: HoloserveError | None = None
+    settles_at: float | None = None
+    replaced_at: float | None = None
+
+
+class Ledger:
+    """Safe to call from all three loops. `on_change` is called after a frame changes state."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[int, Entry] = OrderedDict()
+        self._counts: Counter[str] = Counter()
+        self._timings: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=TIMED_FRAMES))
+        self._presented_at: deque[float] = deque(maxlen=TIMED_FRAMES)
+        self._on_panel: Entry | None = None
+
+    def accept(self, revision: int, received_at: float, settle_ms: float) -> Entry:
+        with self._lock:
+            self._counts["accepted"] += 1
+            entry = Entry(self._counts["accepted"], revision, received_at, settle_ms / 1e3)
+            entry.timing_ms["check"] = 1e3 * (time.perf_counter() - received_at)
+            self._entries[entry.frame] = entry
+            if len(self._entries) > REMEMBERED_FRAMES:
+                self._entries.popitem(last=False)
+            return entry
+
+    def note(self, entry: Entry, timing_ms: dict[str, float], full_scale: float | None) -> None:
+        with self._lock:
+            entry.timing_ms |= timing_ms
+            entry.full_scale = full_scale
+
+    def supersede(self, entry: Entry) -> None:
+        self._finish(entry, "superseded")
+
+    def fail(self, entry: Entry, error: HoloserveError) -> None:
+        entry.error = error
+        self._finish(entry, "failed")
+
+    def vacate(self) -> None:
+        """The panel is about to change, so the frame on it can no longer settle."""
+        with self._lock:
+            if self._on_panel:
+                self._on_panel.replaced_at = time.perf_counter()
+            self._on_panel = None
+
+    def present(self, entry: Entry, encoded_at: float) -> None:
+        now = time.perf_counter()
+        with self._lock:
+            entry.timing_ms |= {"display": 1e3 * (now - encoded_at), "total": 1e3 * (now - entry.received_at)}
+            entry.settles_at, self._on_panel = now + entry.settle_s, entry
+            self._presented_at.append(now)
+            for stage, elapsed_ms in entry.timing_ms.items():
+                self._timings[stage].append(elapsed_ms)
+        self._finish(entry, "presented")
+
+    def _finish(self, entry: Entry, state: State) -> None:
+        with self._lock:
+            entry.state = state
+            self._counts[state] += 1
+        self._on_change()
+
+    def find(self, frame: int) -> Entry:
+        with self._lock:
+            if frame not in self._entries:
+                message = f"There is no record of frame {frame}. Ask about one of the last {REMEMBERED_FRAMES}."
+                raise HoloserveError("unknown_frame", message)
+            return self._entries[frame]
+
+    def receipt(self, entry: Entry, *, settling: bool = False) -> Receipt:
+        """With `settling`, a frame that has stayed on the panel for its settling time is "settled"."""
+        with self._lock:
+            state, shown_until = entry.state, entry.replaced_at or time.perf_counter()
+            if settling and state == "presented" and entry.settles_at and entry.settles_at <= shown_until:
+                state = "settled"
+            timing_ms = {stage: round(elapsed_ms, 3) for stage, elapsed_ms in entry.timing_ms.items()}
+        return Receipt(
+            frame=entry.frame, state=state, revision=entry.revision, full_scale=entry.full_scale, timing_ms=timing_ms
+        )
+
+    def statistics(self) -> dict[str, Any]:
+        with self._lock:
+            frames = {state: self._counts[state] for state in ("accepted", "presented", "superseded", "failed")}
+            timings = {stage: list(recent) for stage, recent in self._timings.items()}
+            presented_at = list(self._presented_at)
+        frames["in_flight"] = frames["accepted"] - frames["presented"] - frames["superseded"] - frames["failed"]
+        now = time.perf_counter()
+        recent = [moment for moment in presented_at if now - moment < RATE_WINDOW_S]
+        if len(recent) == 1:  # a slow stream still has a rate
+            recent = presented_at[-2:]
+        return {
+            "frames": frames,
+            "fps": round((len(recent) - 1) / (recent[-1] - recent[0]), 2) if len(recent) > 1 else 0.0,
+            "timing_ms": {
+                stage: dict(zip(("p50", "p99"), np.percentile(values, (50, 99)).round(3).tolist(), strict=True))
+                for stage, values in timings.items()
+            },
+        }
