@@ -32,6 +32,7 @@ from holoserve.protocol.messages import (
 )
 
 PART_BYTES = 8 * 2**20  # ZeroMQ allocates each part afresh, which is slow for larger ones
+COPY_BYTES = 2**20
 LEAST_SHARED_BYTES = 64 * 1024
 
 
@@ -147,15 +148,23 @@ class Client:
         return reply
 
     def _copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
-        if target.nbytes < PART_BYTES:
+        if target.nbytes < PART_BYTES // 2:
             np.copyto(target, source)
             return
-        # One core can't fill the memory bus.
-        rows = 0 if len(target) > 3 else 1
-        targets, sources = np.array_split(target, 2, rows), np.array_split(source, 2, rows)
-        other_half = self._copier.submit(np.copyto, targets[1], sources[1])
-        np.copyto(targets[0], sources[0])
-        other_half.result()
+        # One core can't fill the memory bus. Small blocks also let a transposed source stay in the cache.
+        axis = 0 if len(target) > 3 else 1
+        rows = max(1, COPY_BYTES * target.shape[axis] // target.nbytes)
+        starts = iter(range(0, target.shape[axis], rows))
+
+        def copy_blocks() -> None:
+            with np.errstate(over="ignore"):
+                for start in starts:
+                    block = (slice(None),) * axis + (slice(start, start + rows),)
+                    target[block] = source[block]
+
+        helping = self._copier.submit(copy_blocks)
+        copy_blocks()
+        helping.result()
 
 
 def _plain(value: Any) -> Any:

@@ -9,23 +9,19 @@ from numpy.typing import NDArray
 from holoserve.optics.levels import Field, Floats
 from holoserve.optics.parallel import kernel, over_rows
 
-SAMPLES = 8192  # for each colour
+SAMPLES = 4096  # for each colour
 CLIPPED_SHARE = 10 ** (-37 / 10)  # of the frame's energy that "auto" may lose to saturation
 
 
 @kernel
 def _row_peaks(first: int, last: int, field: Field, peaks: NDArray[np.uint32]) -> None:
-    power = np.empty(field.shape[2], np.float32)
-    # As unsigned integers, floats keep their order, NaN is the largest, and the maximum vectorises.
-    bits = power.view(np.uint32)
     for channel in range(len(field)):
         for y in range(first, last):
-            row = field[channel, y].view(np.float32)
-            for x in range(len(power)):
-                power[x] = row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1]
-            peak = np.uint32(0)
-            for x in range(len(power)):
-                peak = max(peak, bits[x])
+            row, peak = field[channel, y].view(np.float32), np.uint32(0)
+            for x in range(field.shape[2]):
+                power = np.float32(row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1])
+                # As unsigned integers, floats keep their order, NaN is the largest, and the maximum vectorises.
+                peak = max(peak, power.view(np.uint32))
             peaks[channel, y] = peak
 
 

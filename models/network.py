@@ -9,6 +9,7 @@ from torch.nn.utils import parametrize
 
 SHUFFLE = 4  # 16 channels fill a CPU's vector registers and a GPU's tensor cores
 RADIUS = SHUFFLE  # of each filter, in panel pixels: the most that a 3 x 3 convolution spans in every direction
+TINY = 1e-4  # guards each division, and is still a normal number in half precision
 
 
 def _checkerboard() -> Tensor:
@@ -68,7 +69,7 @@ def _scaled(field: Tensor, factor: Tensor) -> Tensor:
 
 
 def _on_unit_circle(field: Tensor) -> Tensor:
-    return _scaled(field, (_power(field) + 1e-7).rsqrt())
+    return _scaled(field, (_power(field) + TINY).rsqrt())
 
 
 class ShuffleResnet(nn.Module):
@@ -107,8 +108,8 @@ class ShuffleResnet(nn.Module):
         black, dark, slope, floor = (10 * self.constants).exp().unbind()
         limited = self.band_limit(wanted)
         neighbourhood = (self.blur(wanted).unflatten(0, (2, -1)) + black * self.real_axis).flatten(0, 1)
-        direction = limited + _scaled(neighbourhood, dark * (_power(neighbourhood) + 1e-7).rsqrt())
-        spare = (((1 - slope * _power(limited)).relu() + floor) / (_power(direction) + 1e-7)).sqrt()
+        direction = limited + _scaled(neighbourhood, dark * (_power(neighbourhood) + TINY).rsqrt())
+        spare = (((1 - slope * _power(limited)).relu() + floor) / (_power(direction) + TINY)).sqrt()
         real, imaginary = direction.chunk(2)
         sideways = torch.cat([imaginary, real]).unflatten(0, (2, -1)) * self.quarter_turn
         return _on_unit_circle(limited + (sideways * spare).flatten(0, 1))

@@ -21,13 +21,13 @@ from holoserve.optics.pictures import fit
 Layout = Literal["bench", "paper"]
 Start = Literal["mask", "smooth"]
 
-REFINED_SHARE = 0.89  # of the amplitude; refinement needs the rest, outside the picture, to cancel the speckle
+REFINED_SHARE = 0.9  # of the amplitude; refinement needs the rest, outside the picture, to cancel the speckle
 _CARRIER_PHASES = np.array([1, 1j, -1, -1j], np.complex64)
 
 
 def _share(samples: Field, carrier: float) -> float:
     """The share of the panel's amplitude that forms a unit-power field, if only the phase of it plus a carrier is kept."""
-    light = samples + carrier * np.resize(_CARRIER_PHASES, len(samples))
+    light = samples + carrier * _CARRIER_PHASES[np.arange(len(samples)) & 3]
     return float(np.mean((light * samples.conj()).real / np.maximum(np.abs(light), 1e-9)))
 
 
@@ -59,6 +59,8 @@ class OrapEncoder:
         self._envelopes = [support.envelope() if bench else None for support in self.supports]
         self._masks = [cached_mask(support) if start == "mask" else None for support in self.supports]
         self._refine = refine
+        self._masked = [torch.empty(support.shape, dtype=torch.complex64) for support in self.supports]
+        self._fields = torch.from_numpy(np.empty((len(beams), *panel), np.complex64))
         self._carrier = np.resize(_CARRIER_PHASES, panel[1]) * np.array([[1], [-1]], np.complex64)
 
     def from_picture(self, light: Tensor, layers: Layers) -> list[Tensor]:
@@ -106,9 +108,8 @@ class OrapEncoder:
     def _unit_field(self, laser: int, far: Tensor, strength: float) -> Tensor:
         """The panel's field for the masked target, with a mean power of 1, or 0 for black."""
         support, mask = self.supports[laser], self._masks[laser]
-        far = far * (support.full_amplitude / (strength or 1))
-        field: Tensor = support.to_panel(far * (smooth_mask(far.abs(), support) if mask is None else mask))
-        return field
+        masked = torch.mul(smooth_mask(far.abs(), support) if mask is None else mask, far, out=self._masked[laser])
+        return support.to_panel(masked.mul_(support.full_amplitude / (strength or 1)), self._fields[laser])
 
 
 def _rms(far: Tensor) -> float:

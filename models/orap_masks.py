@@ -25,12 +25,14 @@ log = logging.getLogger(__name__)
 def optimise_mask(support: Support) -> Tensor:
     """Find a hologram that lights the support evenly, by gradient descent; its far-field phase is the mask."""
     start = torch.rand(support.shape, generator=torch.Generator().manual_seed(0)) * math.tau
-    phase = support.to_panel(torch.polar(torch.ones(support.shape), start)).angle().requires_grad_()
+    phase = support.to_panel(torch.polar(torch.ones(support.shape), start)).angle()
     optimiser = torch.optim.Adam([phase], LEARNING_RATE)
     for _ in range(ITERATIONS):
-        far = support.from_panel(torch.complex(phase.cos(), phase.sin()))
-        optimiser.zero_grad()
-        (far.abs() - support.full_amplitude).square().sum().backward()
+        light = torch.complex(phase.cos(), phase.sin())
+        far = support.from_panel_(light.clone()).requires_grad_()
+        (gradient,) = torch.autograd.grad((far.abs() - support.full_amplitude).square().sum(), far)
+        # The transform is unitary, so going back to the panel carries the gradient there.
+        phase.grad = support.to_panel(gradient).mul_(light.conj()).imag.contiguous()
         optimiser.step()
     return far.detach().angle()
 

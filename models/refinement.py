@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from holoserve.optics.far_field import Support
-from holoserve.optics.iris import through_iris
+from holoserve.optics.fourier import fresh_field
+from holoserve.optics.iris import through_iris_
 
 MOMENTUM = 0.8
 
@@ -13,16 +14,17 @@ def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) ->
     previous = light
     for _ in range(steps):
         ahead = previous.lerp(light, 1 + MOMENTUM)
-        previous, light = light, ahead.sub_(through_iris(ahead - wanted, iris)).sgn_()
+        previous, light = light, ahead.sub_(through_iris_(ahead - wanted, iris)).sgn_()
     return light
 
 
 def refine_far_field(light: Tensor, amplitude: Tensor, support: Support, steps: int) -> Tensor:
     """Bring the far field of unit-amplitude `light` closer to `amplitude`. Outside the support it is left free."""
+    spare = fresh_field(support.panel, light)
     for _ in range(steps):
-        far = support.from_panel(light)
+        far = support.from_panel_(spare.copy_(light))
         present = far.abs()
         # Overshooting by the error makes up for what the phase-only panel takes back.
         change = (2 * amplitude - present).clamp_(min=0).sub_(present)
-        light = support.to_panel(far.sgn_().mul_(change)).add_(light).sgn_()
+        light = light.add_(support.to_panel(far.sgn_().mul_(change), spare)).sgn_()
     return light

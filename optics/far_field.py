@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from holoserve.optics.beam import Shape
+from holoserve.optics.fourier import fresh_field, transform_
 
 # The bench layout at the shortest wavelength, in cycles a pixel. The picture sits wholly above the zero order, so
 # that its conjugate falls below, and stops short of Nyquist, where the pixel's envelope has eaten the light.
@@ -31,20 +32,31 @@ class Support:
         """Signed sample numbers of its rows and of its columns."""
         return self.top + torch.arange(self.shape[0]), self.left + torch.arange(self.shape[1])
 
-    def to_panel(self, far: Tensor) -> Tensor:
+    def to_panel(self, far: Tensor, out: Tensor | None = None) -> Tensor:
         """The panel's field for a far field that is dark outside the support. Empty columns are not transformed."""
-        rows, columns = (index % length for index, length in zip(self.indices(), self.panel, strict=True))
-        tall = far.new_zeros((self.shape[1], self.panel[0])).index_copy_(1, rows, far.T)
-        wide = far.new_zeros(self.panel).index_copy_(1, columns, torch.fft.ifft(tall, norm="ortho").T)
-        field: Tensor = torch.fft.ifft(wide, norm="ortho")
-        return field
+        field = (fresh_field(self.panel, far) if out is None else out).zero_()
+        for own_columns, columns in self._runs(1):
+            for own_rows, rows in self._runs(0):
+                field[rows, columns] = far[own_rows, own_columns]
+            transform_(field[:, columns], (0,), inverse=True)
+        return transform_(field, (1,), inverse=True)
 
-    def from_panel(self, field: Tensor) -> Tensor:
-        """The far field inside the support, with the panel's energy kept."""
-        rows, columns = (index % length for index, length in zip(self.indices(), self.panel, strict=True))
-        tall = torch.fft.fft(field, norm="ortho").index_select(1, columns).T.contiguous()
-        far: Tensor = torch.fft.fft(tall, norm="ortho").index_select(1, rows).T.contiguous()
+    def from_panel_(self, field: Tensor) -> Tensor:
+        """The far field inside the support, with the panel's energy kept. `field` is overwritten."""
+        far = fresh_field(self.shape, field)
+        transform_(field, (1,))
+        for own_columns, columns in self._runs(1):
+            transform_(field[:, columns], (0,))
+            for own_rows, rows in self._runs(0):
+                far[own_rows, own_columns] = field[rows, columns]
         return far
+
+    def _runs(self, axis: int) -> list[tuple[slice, slice]]:
+        """The support's negative and other frequencies, each as a slice of itself and one of the FFT's order."""
+        start, count, length = (self.top, self.left)[axis], self.shape[axis], self.panel[axis]
+        split = min(max(-start, 0), count)
+        runs = [(0, split, start + length), (split, count, start)]
+        return [(slice(first, last), slice(first + shift, last + shift)) for first, last, shift in runs if first < last]
 
     def envelope(self) -> Tensor:
         """The amplitude that a square pixel sends to each sample."""

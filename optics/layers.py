@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from holoserve.optics.beam import Beam
-from holoserve.optics.iris import apply_filter
+from holoserve.optics.fourier import filter_
 from holoserve.optics.propagation import pad, padded_shape, propagate, transfer_function
 
 MAX_LAYERS = 8
@@ -39,8 +39,9 @@ def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
     grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
     # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
     field = pad(amplitude, grid)
-    source = field[:rows, :columns].clone()
+    window = field[:rows, :columns]
+    source = window.clone()
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        field = apply_filter(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1)))
-        field[:rows, :columns] = torch.where(layers.index >= layer, source, field[:rows, :columns])
-    return apply_filter(field, transfer_function(grid, shape, beam, -distances_mm[-1]))[:rows, :columns]
+        filter_(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1)))
+        torch.where(layers.index >= layer, source, window, out=window)
+    return filter_(field, transfer_function(grid, shape, beam, -distances_mm[-1]))[:rows, :columns]

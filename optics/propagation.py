@@ -9,7 +9,8 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from holoserve.optics.beam import Beam, Shape, frequencies
-from holoserve.optics.iris import apply_filter, passband
+from holoserve.optics.fourier import filter_, fresh_field
+from holoserve.optics.iris import passband
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
 CACHE_BYTES = 512 * 2**20
@@ -50,7 +51,8 @@ def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float)
 def pad(field: Tensor, grid: Shape) -> Tensor:
     """A complex copy of a (..., H, W) field in the top left corner of `grid`."""
     rows, columns = field.shape[-2:]
-    padded = field.new_zeros((*field.shape[:-2], *grid), dtype=torch.complex64)
+    padded = fresh_field((*field.shape[:-2], *grid), field)
+    padded[..., rows:, :], padded[..., :rows, columns:] = 0, 0
     padded[..., :rows, :columns] = field
     return padded
 
@@ -60,4 +62,4 @@ def propagate(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:
     shape = rows, columns = field.shape[-2], field.shape[-1]
     grid = padded_shape(shape, beam, distance_mm)
     transfer = transfer_function(grid, shape, beam, distance_mm).to(field.device)
-    return apply_filter(pad(field, grid), transfer)[..., :rows, :columns]
+    return filter_(pad(field, grid), transfer)[..., :rows, :columns]

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from torch import Tensor
 
 from holoserve.optics.beam import Beam, frequencies
-from holoserve.optics.iris import apply_filter
+from holoserve.optics.fourier import filter_
 from holoserve.optics.pictures import linear_light
 from holoserve.optics.propagation import propagate
 
@@ -21,7 +21,7 @@ def _noise(random: np.random.Generator, slope: float) -> Tensor:
     """Unit-variance noise whose amplitude spectrum falls as frequency ** -slope."""
     radius = torch.hypot(*frequencies((SIZE, SIZE)))
     radius[0, 0] = math.inf
-    noise = apply_filter(torch.from_numpy(random.standard_normal((SIZE, SIZE))), radius**-slope).real.float()
+    noise = filter_(torch.from_numpy(random.standard_normal((SIZE, SIZE)) + 0j), radius**-slope).real.float()
     return noise / noise.std()
 
 

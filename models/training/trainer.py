@@ -9,7 +9,7 @@ from holoserve.models.network import ShuffleResnet
 from holoserve.models.training.checkpoint import Recipe
 from holoserve.models.training.scenes import SIZE, generate_field
 from holoserve.optics.constant_phase import centring_rotation
-from holoserve.optics.iris import through_iris
+from holoserve.optics.iris import through_iris_
 
 SCENES, BATCH, CROP, EDGE = 1500, 8, 64, 6
 LEARNING_RATE = 6e-3
@@ -32,7 +32,7 @@ def _batch(bank: Tensor, random: np.random.Generator) -> Tensor:
 def in_band_error_db(network: ShuffleResnet, fields: Tensor, iris: float) -> Tensor:
     """The mean over (N, H, W) fields of each one's squared error behind the iris, in dB."""
     light = torch.complex(*network(torch.stack([fields.real, fields.imag], 1)).unbind(1)).sgn()
-    error = through_iris(light - fields, iris)[:, EDGE:-EDGE, EDGE:-EDGE]
+    error = through_iris_(light - fields, iris)[:, EDGE:-EDGE, EDGE:-EDGE]
     return 10 * (2 * torch.view_as_real(error).square().mean((1, 2, 3)) + ERROR_FLOOR).log10().mean()
 
 
