@@ -50,7 +50,8 @@ def _response(rows: list[list[float]]) -> Response:
     dips = np.maximum.accumulate(rising) - rising
     if dips.max() > LARGEST_DIP:
         raise ValueError(f"its phase jumps back at level {levels[dips.argmax()]:.0f}; unwrap it")
-    return np.interp(np.arange(256), levels, phases - phases.min(), left=np.nan, right=np.nan)
+    response: Response = np.interp(np.arange(256), levels, phases - phases.min(), left=np.nan, right=np.nan)
+    return response
 
 
 def read_response(path: Path) -> Response:

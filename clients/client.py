@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from holoserve.clients.connection import Connection
 from holoserve.clients.slots import LeasedSlots
-from holoserve.protocol.arrays import DTYPES, as_array, check_depth, check_dtype, payload_bytes, views
+from holoserve.protocol.arrays import DTYPES, as_array, check_depth, check_dtype, layout, payload_bytes, views
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import (
     DEFAULT_ADDRESS,
@@ -130,7 +130,7 @@ class Client:
         with np.errstate(over="ignore"):  # too large for single precision is infinite, which the server refuses
             if slot is None:
                 show.slot, self.transport = None, "socket"
-                for array, dtype in zip(arrays, (np.dtype(show.dtype).newbyteorder("<"), "<f4"), strict=False):
+                for array, (_, dtype) in zip(arrays, layout(show), strict=True):
                     flat = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
                     parts += np.split(flat, range(PART_BYTES, len(flat), PART_BYTES))
             else:

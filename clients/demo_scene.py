@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-SKY_MM, SIGN_MM, ORBIT_MM = 4.0, 10.0, 4.0
+SKY_MM, SIGN_MM, ORBIT_MM = 6.0, 10.0, 4.0
 TURN_S = 8.0
 BALL_COLOURS = ((235, 60, 50), (60, 215, 90), (70, 130, 240))
 

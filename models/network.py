@@ -59,13 +59,18 @@ def _low_pass(cutoff: float) -> nn.Conv2d:
     return convolution
 
 
+def _split(field: Tensor) -> Tensor:
+    """(2 N, ...) as (2, N, ...): Re, then Im."""
+    return torch.unflatten(field, 0, (2, -1))
+
+
 def _power(field: Tensor) -> Tensor:
     real, imaginary = (field * field).chunk(2)  # twice as fast as a sum in ONNX Runtime
     return real + imaginary
 
 
 def _scaled(field: Tensor, factor: Tensor) -> Tensor:
-    return (field.unflatten(0, (2, -1)) * factor).flatten(0, 1)
+    return (_split(field) * factor).flatten(0, 1)
 
 
 def _on_unit_circle(field: Tensor) -> Tensor:
@@ -101,15 +106,15 @@ class ShuffleResnet(nn.Module):
             # Only the angle of the last stage is used.
             corrected, previous = ahead - stage(ahead - wanted), light
             light = _on_unit_circle(corrected) if index < len(self.stages) - 1 else corrected
-        return functional.pixel_shuffle(light, SHUFFLE)[:, 0].unflatten(0, (2, -1)).transpose(0, 1)
+        return _split(functional.pixel_shuffle(light, SHUFFLE)[:, 0]).transpose(0, 1)
 
     def _double_phase(self, wanted: Tensor) -> Tensor:
         """A soft double phase to start from. In the dark its phase follows the neighbourhood, not the noise."""
         black, dark, slope, floor = (10 * self.constants).exp().unbind()
         limited = self.band_limit(wanted)
-        neighbourhood = (self.blur(wanted).unflatten(0, (2, -1)) + black * self.real_axis).flatten(0, 1)
+        neighbourhood = (_split(self.blur(wanted)) + black * self.real_axis).flatten(0, 1)
         direction = limited + _scaled(neighbourhood, dark * (_power(neighbourhood) + TINY).rsqrt())
         spare = (((1 - slope * _power(limited)).relu() + floor) / (_power(direction) + TINY)).sqrt()
         real, imaginary = direction.chunk(2)
-        sideways = torch.cat([imaginary, real]).unflatten(0, (2, -1)) * self.quarter_turn
+        sideways = _split(torch.cat([imaginary, real])) * self.quarter_turn
         return _on_unit_circle(limited + (sideways * spare).flatten(0, 1))

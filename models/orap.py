@@ -13,7 +13,7 @@ from holoserve.models.exposure import sample
 from holoserve.models.orap_masks import cached_mask, smooth_mask
 from holoserve.models.refinement import refine_far_field
 from holoserve.optics.beam import Beam, Shape
-from holoserve.optics.far_field import Support, bench_support, paper_support
+from holoserve.optics.far_field import bench_support, paper_support
 from holoserve.optics.layers import Layers
 from holoserve.optics.levels import Field, Floats, Levels, Quantiser, store_light
 from holoserve.optics.pictures import fit
@@ -26,7 +26,7 @@ _CARRIER_PHASES = np.array([1, 1j, -1, -1j], np.complex64)
 
 
 def _share(samples: Field, carrier: float) -> float:
-    """The share of the panel's amplitude that forms a unit-power field, if only the phase of it plus a carrier is kept."""
+    """The amplitude that a unit-power field retains when a carrier is added and only the phase is kept."""
     light = samples + carrier * _CARRIER_PHASES[np.arange(len(samples)) & 3]
     return float(np.mean((light * samples.conj()).real / np.maximum(np.abs(light), 1e-9)))
 

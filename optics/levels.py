@@ -15,7 +15,7 @@ from holoserve.optics.parallel import kernel, over_rows
 TURN = 65536
 MID_STROKE = TURN // 2  # where encoders put a field's mean phase
 TABLE_SIZE = 4096
-IDEAL_RESPONSE = np.arange(256) * (math.tau / 256)
+IDEAL_RESPONSE = np.linspace(0, math.tau, 256, endpoint=False, dtype=np.float64)
 
 Levels = NDArray[np.uint8]
 Field = NDArray[np.complex64]

@@ -34,7 +34,7 @@ def check_frame(frame: Frame, shape: tuple[int, int, int], field_shape: Shape, f
     _check_options(frame, far_field)
     dtype = np.complex64 if frame.kind == "field" else frame.array.dtype.newbyteorder("=")
     with np.errstate(over="ignore"):
-        frame = replace(frame, array=np.require(frame.array, dtype, "CAW"))
+        frame = replace(frame, array=np.require(frame.array, dtype, ("C", "A", "W")))
     if frame.kind == "image":
         return _check_picture(frame)
     array = frame.array[None] if frame.array.ndim == 2 else frame.array
@@ -115,4 +115,4 @@ def _check_picture(frame: Frame) -> Frame:
     check_depth(picture.shape, frame.depth_mm)
     if max(map(abs, _finite_range(frame.depth_mm, "depth map"))) > MAX_DISTANCE_MM:
         raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. Give millimetres.")
-    return replace(frame, depth_mm=np.require(frame.depth_mm, np.float32, "CAW"))
+    return replace(frame, depth_mm=np.require(frame.depth_mm, np.float32, ("C", "A", "W")))

@@ -51,13 +51,14 @@ def check_depth(picture_shape: tuple[int, ...], depth: NDArray[Any]) -> None:
         raise HoloserveError("wrong_dtype", f"The depth map is {depth.dtype}. Give millimetres as real numbers.")
 
 
-def _parts(show: Show) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+def layout(show: Show) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    """The shape and dtype of each array in the payload, in order."""
     array = (show.shape, np.dtype(show.dtype).newbyteorder("<"))
     return [array, (show.shape[:2], np.dtype("<f4"))] if show.depth else [array]
 
 
 def payload_bytes(show: Show) -> int:
-    total = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _parts(show))
+    total = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout(show))
     if total > MAX_ARRAY_BYTES:
         message = f"A {show.dtype} array of shape {show.shape} is {total} bytes; the limit is {MAX_ARRAY_BYTES}."
         raise HoloserveError("too_large", f"{message} Send a smaller one.")
@@ -67,7 +68,7 @@ def payload_bytes(show: Show) -> int:
 def views(show: Show, payload: Bytes) -> list[NDArray[Any]]:
     """The frame's array, and its depth map if it has one, without copying."""
     arrays, start = [], 0
-    for shape, dtype in _parts(show):
+    for shape, dtype in layout(show):
         end = start + math.prod(shape) * dtype.itemsize
         arrays.append(payload[start:end].view(dtype).reshape(shape))
         start = end

@@ -29,7 +29,7 @@ void main() { colour = vec4(level(0), level(1), level(2), 1); }
 class Canvas:
     def __init__(self, screen: Screen, **window_options: Any) -> None:
         try:
-            template = gl.Config(
+            template = gl.Config(  # type: ignore[abstract]  # pyglet swaps in the platform's class
                 double_buffer=True, red_size=8, green_size=8, blue_size=8, major_version=3, minor_version=3
             )
             configs = screen.handle.get_matching_configs(template)

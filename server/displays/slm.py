@@ -1,5 +1,8 @@
 """A real panel: a full-screen window on its video output."""
 
+import sys
+from typing import Any
+
 from pyglet.event import EVENT_HANDLED
 
 from holoserve.optics.levels import Levels
@@ -7,6 +10,14 @@ from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
 from holoserve.server.displays.screens import find_screen
+
+
+def _bypass_window_manager(window: Any) -> None:
+    """X window managers move a new full-screen window to the monitor with the pointer, and let others cover it."""
+    from pyglet.libs.x11 import xlib
+
+    attributes = xlib.XSetWindowAttributes(override_redirect=True)
+    xlib.XChangeWindowAttributes(window._x_display, window._window, xlib.CWOverrideRedirect, attributes)
 
 
 class SlmDisplay(Display):
@@ -28,6 +39,8 @@ class SlmDisplay(Display):
             on_key_press=lambda *_: EVENT_HANDLED, on_close=lambda: EVENT_HANDLED, on_expose=self._on_expose
         )
         self._window.set_mouse_visible(False)
+        if sys.platform == "linux":
+            _bypass_window_manager(self._window)
         self._canvas.upload(idle)
         self._canvas.draw()  # the driver compiles now, not while an empty window is up
         self._window.set_visible(True)
@@ -54,7 +67,7 @@ class SlmDisplay(Display):
         self._exposed = True
 
     def _check_place(self) -> None:
-        """Window managers may put a full-screen window elsewhere, and move it when a cable is pulled."""
+        """The desktop may put a full-screen window elsewhere, or move it when a cable is pulled."""
         place, size = tuple(self._window.get_location()), tuple(self._window.get_framebuffer_size())
         if (place, size) != ((self._screen.handle.x, self._screen.handle.y), self._size):
             raise HoloserveError(

@@ -1,0 +1,31 @@
+# Sets up all that is missing, then runs the demo or the tests: scripts\run.ps1 demo|test [arguments]
+$task, $rest = $args
+if ($task -notin 'demo', 'test') { throw 'usage: scripts\run.ps1 demo|test [arguments]' }
+$ErrorActionPreference = 'Stop'
+Set-Location (Split-Path $PSScriptRoot)
+
+function Assert-Success($step) { if ($LASTEXITCODE) { throw "$step failed with code $LASTEXITCODE" } }
+
+if (-not (Test-Path "$env:SystemRoot\System32\msvcp140.dll")) {  # torch and ONNX Runtime need it
+    winget install --exact --id 'Microsoft.VCRedist.2015+.x64' --accept-source-agreements --accept-package-agreements
+    Assert-Success 'Installing the Visual C++ runtime'
+}
+if (-not (Test-Path .venv\Scripts\pip.exe)) {
+    $python = 'py'
+    if (-not (Get-Command py -ErrorAction SilentlyContinue)) {
+        winget install --exact --id Python.Python.3.12 --scope user --accept-source-agreements --accept-package-agreements
+        $python = "$env:LOCALAPPDATA\Programs\Python\Python312\python.exe"
+    }
+    & $python -m venv .venv
+    Assert-Success 'Making .venv'
+}
+$project = if ($task -eq 'test') { '.[dev]' } else { '.' }
+$wanted = (Get-FileHash pyproject.toml, constraints.txt).Hash -join ''
+if ((Get-Content ".venv\ready-$task" -ErrorAction SilentlyContinue) -ne $wanted) {
+    .venv\Scripts\python.exe -m pip install -c constraints.txt -e $project
+    Assert-Success 'Installing holoserve'
+    Set-Content ".venv\ready-$task" $wanted
+}
+
+if ($task -eq 'test') { .venv\Scripts\pytest.exe $rest } else { .venv\Scripts\holoserve.exe demo $rest }
+exit $LASTEXITCODE

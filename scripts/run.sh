@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Sets up all that is missing, then runs the demo or the tests: scripts/run.sh demo|test [arguments]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+task=${1:-}
+packages=(python3-venv libgl1 libgl1-mesa-dri libglx-mesa0 libglu1-mesa libegl1 libxrandr2)
+case $task in
+  demo) project=. ;;
+  test)
+    project='.[dev]'
+    packages+=(xvfb x11-apps x11-xserver-utils xdotool xserver-xorg-video-dummy openbox)
+    ;;
+  *) echo "usage: $0 demo|test [arguments]" >&2; exit 2 ;;
+esac
+shift
+
+if command -v apt-get >/dev/null; then
+  installed=$(dpkg-query -W -f='${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed || true)
+  if ((installed < ${#packages[@]})); then
+    as_root=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${packages[@]}"
+  fi
+else
+  echo "There is no apt here. If something is missing, install your system's: ${packages[*]}" >&2
+fi
+
+[[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv .venv
+wanted=$(cat pyproject.toml constraints.txt | cksum)
+if [[ $(cat ".venv/ready-$task" 2>/dev/null) != "$wanted" ]]; then
+  echo "Installing into .venv. The first time, torch takes a few minutes."
+  .venv/bin/pip install -q -c constraints.txt -e "$project"
+  echo "$wanted" >".venv/ready-$task"
+fi
+
+if [[ $task == test ]]; then
+  exec .venv/bin/pytest "$@"
+elif [[ $# == 0 && $OSTYPE == linux* && -z ${DISPLAY:-} ]]; then
+  exec .venv/bin/holoserve demo --frames 30 --save demo-pictures
+else
+  exec .venv/bin/holoserve demo "$@"
+fi

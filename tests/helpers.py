@@ -1,0 +1,103 @@
+"""Ways to run the product."""
+
+import contextlib
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from holoserve.clients import HoloserveError
+from holoserve.pipeline import Pipeline, Rig
+from holoserve.server.server import Server
+
+HOLOSERVE = str(Path(sys.executable).with_name("holoserve"))
+ROOT = Path(__file__).parents[1]
+ANY_PORT = "tcp://127.0.0.1:*"
+ENCODERS = ["shuffleresnet", "dpm", "orap"]
+
+
+def make_pipeline(shape, name="dpm", iris=0.7, **encoder):
+    lasers, height, width = shape
+    slm = {"width": width, "height": height, "wavelengths_nm": [638, 520, 450] if lasers == 3 else [520]}
+    return Pipeline(Rig().merged(slm=slm, optics={"iris": iris}, encoder={"name": name, **encoder}))
+
+
+def write_rig(folder, shape, name="dpm", more=""):
+    lasers, height, width = shape
+    wavelengths = [638, 520, 450] if lasers == 3 else [520]
+    path = folder / "rig.toml"
+    path.write_text(
+        f'[slm]\nwidth = {width}\nheight = {height}\nwavelengths_nm = {wavelengths}\n[encoder]\nname = "{name}"\n{more}'
+    )
+    return path
+
+
+def environment(display):
+    env = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
+    return env | ({"DISPLAY": display} if display else {})
+
+
+def run(*arguments, display=None):
+    command = [HOLOSERVE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(display), timeout=200)
+
+
+@contextlib.contextmanager
+def serving(pipeline, address=ANY_PORT):
+    """A real server with no display, on threads of this process. Yields its address."""
+    server, ready = Server(pipeline, "none", address=address), queue.Queue()
+    thread = threading.Thread(target=server.run, args=[ready.put])
+    thread.start()
+    try:
+        yield ready.get(timeout=120)
+    finally:
+        server.stop()
+        thread.join()
+
+
+@contextlib.contextmanager
+def serve_command(*arguments, display=None, address=ANY_PORT):
+    """`holoserve serve` as users run it. Yields its address and its process."""
+    command = [HOLOSERVE, "serve", "--bind", address, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, env=environment(display), start_new_session=True, **pipes) as process:
+        try:
+            ready = re.search(r"ready on (\S+)", process.stdout.readline())
+            assert ready, process.stderr.read()
+            yield ready[1], process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def refused(code, *words):
+    with pytest.raises(HoloserveError) as caught:
+        yield
+    assert caught.value.code == code, caught.value
+    for word in words:
+        assert word in str(caught.value)
+
+
+def eventually(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def ask(socket, header, *parts):
+    socket.send_multipart([header if isinstance(header, bytes) else msgspec.json.encode(header), *parts])
+    assert socket.poll(20_000)
+    return msgspec.json.decode(socket.recv_multipart()[0])
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

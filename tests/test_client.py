@@ -1,0 +1,111 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import code_blocks, eventually, make_pipeline, refused, serving
+from physics import field_of, random_levels, scene
+
+from holoserve.clients import Client, slots
+from holoserve.protocol.segments import map_segment
+from holoserve.server import operations, pool
+
+SHAPE = (3, 120, 200)
+FIELD = field_of(scene(120, 200))
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks in /dev/shm")
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+@pytest.mark.parametrize("shape", [SHAPE, (3, 601, 701)])
+def test_any_memory_order_and_torch_tensors_give_the_same_levels(shared_memory, shape):
+    field, pipeline = field_of(scene(*shape[1:])), make_pipeline(shape)
+    expected, frozen = pipeline.encode("field", field), field.copy()
+    frozen.flags.writeable = False
+    forms = [
+        np.asfortranarray(field),
+        field[:, ::-1].copy()[:, ::-1],
+        field.repeat(2, axis=2)[:, :, ::2],
+        field.astype(">c16"),
+        frozen,
+        torch.tensor(field, requires_grad=True),
+        torch.from_numpy(field.conj()).conj(),
+    ]
+    with serving(pipeline) as address, Client(address, shared_memory=shared_memory) as client:
+        for form in forms:
+            client.blank()
+            client.show_field(form)
+            assert (client.snapshot() == expected).all()
+            assert client.transport == ("shared_memory" if shared_memory else "socket")
+    assert all((pipeline.encode("field", form) == expected).all() for form in forms)
+
+
+def test_frames_of_growing_size_share_one_client(client, pipeline):
+    for size in (10, 200, 400, 200):
+        client.show_image(scene(size, size))
+        assert (client.snapshot() == pipeline.encode("image", scene(size, size))).all()
+
+
+@pytest.mark.parametrize("fault", ["another host", "a namesake segment", "a full pool"])
+def test_without_shared_memory_frames_go_through_the_socket(client, monkeypatch, fault):
+    if fault == "a full pool":
+        monkeypatch.setattr(pool, "POOL_BYTES", 1000)
+    elif fault == "another host":
+        monkeypatch.setattr(slots, "map_segment", lambda name, size: map_segment("elsewhere", size))
+    else:
+        monkeypatch.setattr(slots, "map_segment", lambda name, size: (np.zeros(64, "u1"), np.zeros(size, "u1")))
+    client.show_levels(random_levels(SHAPE))
+    assert client.transport == "socket" and (client.snapshot() == random_levels(SHAPE)).all()
+
+
+@linux_only
+def test_a_lease_ends_on_close_or_silence_and_is_renewed_unseen(address, monkeypatch):
+    def segment_after_a_frame():
+        client.show_field(FIELD)
+        (name,) = client._slots._slots
+        return Path("/dev/shm", name)
+
+    with Client(address) as client:
+        segment = segment_after_a_frame()
+        assert segment.exists()
+        with monkeypatch.context() as patch:
+            patch.setattr(operations, "LEASE_S", 0)
+            eventually(lambda: not segment.exists())
+        segment = segment_after_a_frame()
+        assert segment.exists()
+    eventually(lambda: not segment.exists(), timeout_s=10)
+
+
+def test_it_times_out_clearly_reconnects_and_never_delivers_a_stale_frame(pipeline):
+    with serving(pipeline) as address:
+        client = Client(address, timeout_s=2)
+        client.show_field(FIELD)
+    with serving(pipeline, address):
+        assert client.show_levels(random_levels(SHAPE)).frame == 1
+        assert client.transport == "shared_memory"
+    with refused("timeout", address, "2 s", "holoserve serve"):
+        client.show_field(FIELD)
+    with serving(pipeline, address), client:
+        assert client.show_levels(random_levels(SHAPE, 1)).frame == 1
+        assert (client.snapshot() == random_levels(SHAPE, 1)).all()
+
+
+def test_a_bad_address_says_how_to_write_one():
+    with refused("bad_address", "tcp://127.0.0.1:5555"):
+        Client("5555")
+
+
+def test_importing_the_client_loads_nothing_heavy():
+    program = "import sys, holoserve.clients; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "zmq" in loaded and not {"torch", "numba", "scipy", "PIL", "pyglet", "onnxruntime"} & set(loaded)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with serving(make_pipeline((3, 1080, 1920))) as address, Client(address) as client:
+        for example in code_blocks(page, "python"):
+            exec(example.replace("tcp://127.0.0.1:5555", address), {})
+        assert client.status()["frames"]["presented"] > 0

@@ -1,0 +1,54 @@
+"""The wheel, and the demo run from it outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, environment
+from PIL import Image
+from xservers import one_monitor
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, folder / "source"], check=True
+    )
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_has_every_module_and_the_weights_under_one_name(wheel):
+    packages = [folder for folder in ROOT.iterdir() if (folder / "__init__.py").exists()]
+    files = [path for folder in packages for path in folder.rglob("*") if path.suffix in (".py", ".onnx", ".typed")]
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert shipped == {f"holoserve/{path.relative_to(ROOT).as_posix()}" for path in files}
+    assert "holoserve/models/weights/iris-0.70.onnx" in shipped
+
+
+def test_the_installed_demo_saves_light_that_looks_like_its_scene(wheel, tmp_path):
+    with one_monitor(1280, 720) as display:
+        venv.create(tmp_path / "env")
+        python = tmp_path / "env/bin/python"
+        subprocess.run(
+            [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", wheel], check=True
+        )
+        # Borrow the dependencies. A folder named in a .pth file is not searched for the checkout's own hook.
+        site = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "env"}))
+        (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+        command = [python.with_name("holoserve"), "demo", "--frames", "6", "--save", "out"]
+        subprocess.run(command, cwd=tmp_path, env=environment(display), check=True)
+    assert len(list((tmp_path / "out").glob("*.png"))) == 18
+    first, scene, light = (
+        np.asarray(Image.open(tmp_path / "out" / name), float)[20:-20, 20:-20]
+        for name in ("0000-scene.png", "0005-scene.png", "0005-light.png")
+    )
+    assert np.abs(light - scene).mean() < 6 and np.corrcoef(light.ravel(), scene.ravel())[0, 1] > 0.95
+    assert np.abs(light - scene).mean() < np.abs(light - first).mean()

@@ -1,0 +1,165 @@
+"""Double phase and ShuffleResnet, judged by the light behind the iris."""
+
+import numpy as np
+import pytest
+from helpers import make_pipeline
+from physics import (
+    amplitude_of,
+    behind_iris,
+    field_of,
+    field_psnr,
+    level_distance,
+    light_of,
+    psnr,
+    scene,
+    seen,
+    text,
+    textbook_double_phase,
+)
+
+from holoserve.models import shuffleresnet
+from holoserve.models.exposure import SmoothExposure
+
+SHAPE = (3, 192, 256)
+NEAR = ["dpm", "shuffleresnet"]
+Y, X = np.ogrid[-96:96, -128:128]
+LENS = np.exp(1j * (0.2 * X + 0.1 * Y - 9e-4 * (X**2 + Y**2)))
+FIELDS = {
+    "photo": field_of(scene(192, 256)),
+    "curved": field_of(scene(192, 256, 1), -30) * LENS,
+    "text": field_of(text(192, 256), 5),
+}
+
+
+def test_outside_the_dark_double_phase_is_the_textbook_formula_within_one_level():
+    random = np.random.default_rng(0)
+    field = random.uniform(0.16, 1.2, (1, 301, 403)) * np.exp(2j * np.pi * random.random((1, 301, 403)))
+    levels, expected = make_pipeline(field.shape).encode("field", field, full_scale=1), textbook_double_phase(field)
+    constant = np.angle(np.sum(light_of(levels) / light_of(expected)))
+    assert level_distance(levels, textbook_double_phase(field * np.exp(1j * constant))).max() <= 1
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_shuffleresnet_beats_double_phase_by_8_db_at_equal_brightness(name):
+    field = FIELDS[name] * 1.1
+    levels = make_pipeline(SHAPE, "shuffleresnet").encode("field", field, full_scale=1)
+    assert field_psnr(levels, field) > field_psnr(textbook_double_phase(field), field) + 8
+
+
+@pytest.mark.parametrize("iris", [0.3, 0.5, 0.58, 0.75, 0.87, 1.0])
+def test_a_shipped_model_serves_every_iris(iris):
+    field = FIELDS["photo"][1:2]
+    levels = make_pipeline(field.shape, "shuffleresnet", iris).encode("field", field, full_scale=1)
+    assert field_psnr(levels, field, iris) > field_psnr(textbook_double_phase(field), field, iris) + 5
+
+
+def test_each_colour_gets_the_model_for_its_own_iris():
+    models = make_pipeline(SHAPE, "shuffleresnet").description["models"]
+    assert models == ["iris-0.50.onnx", "iris-0.65.onnx", "iris-0.70.onnx"]
+
+
+def test_tiles_leave_no_seam(monkeypatch):
+    field, pipeline = FIELDS["curved"][:, :191, :253], make_pipeline((3, 191, 253), "shuffleresnet")
+    whole = pipeline.encode("field", field)
+    monkeypatch.setattr(shuffleresnet, "TILE", (50, 70))
+    assert level_distance(pipeline.encode("field", field), whole).max() <= 1
+
+
+@pytest.mark.parametrize("name", NEAR)
+@pytest.mark.parametrize("shape", [(1, 101, 67), (3, 67, 131)])
+def test_odd_panels_show_the_field(name, shape):
+    field = field_of(scene(*shape[1:]))[: shape[0]]
+    assert field_psnr(make_pipeline(shape, name).encode("field", field, full_scale=1), field) > 25
+
+
+@pytest.mark.parametrize("name", NEAR)
+def test_refinement_improves_the_light(name):
+    field = FIELDS["text"]
+    plain, refined = (make_pipeline(SHAPE, name, refine=n).encode("field", field, full_scale=1) for n in (0, 4))
+    assert field_psnr(refined, field) > field_psnr(plain, field) + 1.5
+
+
+@pytest.mark.parametrize("name", NEAR)
+@pytest.mark.parametrize("refine", [0, 2])
+def test_black_is_black(name, refine):
+    pipeline = make_pipeline(SHAPE, name, refine=refine)
+    frames = [("field", np.zeros(SHAPE, complex)), ("image", np.zeros((50, 50, 3), np.uint8))]
+    for levels in [pipeline.idle_levels(), *(pipeline.encode(*frame) for frame in frames)]:
+        assert np.mean(np.abs(behind_iris(light_of(levels))) ** 2) < 1e-4
+
+
+@pytest.mark.parametrize("name", NEAR)
+def test_the_dark_around_text_stays_dark(name):
+    assert np.mean(seen(make_pipeline(SHAPE, name).encode("image", text(192, 256)), 10)[:, 150:] ** 2) < 2e-3
+
+
+@pytest.mark.parametrize("name", NEAR)
+def test_the_constant_phase_goes_mid_stroke(name):
+    pipeline = make_pipeline(SHAPE, name)
+    first, turned = (pipeline.encode("field", FIELDS["photo"] * np.exp(1j * phase)) for phase in (0, 2.5))
+    assert np.mean(level_distance(first, turned) > 1) < 1e-3
+    assert np.abs(np.angle(-light_of(first).mean(axis=(1, 2)))).max() < 0.05
+
+
+def test_a_field_with_no_mean_phase_does_not_flicker():
+    pipeline = make_pipeline(SHAPE)
+    first, second = (
+        pipeline.encode("field", (0.5 * np.exp(0.5j * X) + 0 * FIELDS["photo"] + d), full_scale=1)
+        for d in (1e-3, -1e-3)
+    )
+    assert level_distance(first, second).max() <= 3
+
+
+@pytest.mark.parametrize("name", NEAR)
+@pytest.mark.parametrize("distance_mm", [None, -6, 0])
+def test_a_picture_comes_into_focus_at_its_distance_and_brightness(name, distance_mm):
+    picture, focus_mm = scene(192, 256), 10 if distance_mm is None else distance_mm
+    levels = make_pipeline(SHAPE, name).encode("image", picture, distance_mm=distance_mm)
+    wanted, centre = np.abs(behind_iris(amplitude_of(picture))), np.s_[:, 48:-48, 48:-48]
+    focused, blurred = (psnr(seen(levels, z)[centre], wanted[centre]) for z in (focus_mm, focus_mm + 5))
+    assert focused > 36 and focused > blurred + 6
+
+
+def test_each_part_of_a_picture_with_depth_is_sharpest_at_its_own():
+    picture, depth_mm = scene(192, 256), np.where(X + 0 * Y < 0, 3.0, 9.0)
+    levels = make_pipeline(SHAPE, "shuffleresnet").encode("image", picture, depth_mm=depth_mm)
+    wanted = np.abs(behind_iris(amplitude_of(picture)))
+    for part, own_mm in [(np.s_[:, 40:-40, 40:100], 3), (np.s_[:, 40:-40, 156:-40], 9)]:
+        scores = [psnr(seen(levels, z)[part], wanted[part]) for z in range(13)]
+        assert np.argmax(scores) == own_mm and max(scores) > 36
+
+
+def test_layers_meet_without_a_dark_seam():
+    depth_mm = np.where(X**2 + Y**2 < 30**2, 9.0, 3.0)
+    levels = make_pipeline(SHAPE).encode("image", np.full((192, 256), 188, np.uint8), depth_mm=depth_mm)
+    assert np.abs(seen(levels, 9)[:, 50:-50, 60:-60] - 0.71).max() < 0.06
+
+
+def exposure(pipeline, field, full_scale, stream=None):
+    frame = pipeline.check("field", field, full_scale=full_scale)
+    return pipeline.render(frame, np.empty(field.shape, np.uint8), stream).full_scale
+
+
+@pytest.mark.parametrize("name", FIELDS)
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_auto_exposure_is_brighter_than_the_peak_allows_and_clips_little(name, unit):
+    amplitude = np.abs(FIELDS[name])
+    used = exposure(make_pipeline(SHAPE), FIELDS[name] * unit, "auto") / unit
+    assert used < 0.95 * amplitude.max()
+    assert np.sum((amplitude - used).clip(0) ** 2) < 1e-3 * np.sum(amplitude**2)
+
+
+def test_auto_exposure_finds_a_single_point():
+    field = np.zeros(SHAPE, np.complex64)
+    field[2, 77, 131] = 3j
+    assert exposure(make_pipeline(SHAPE), field, "auto") == pytest.approx(3, rel=0.02)
+
+
+def test_smooth_exposure_rides_out_a_speck_and_lets_a_fade_fade():
+    pipeline, stream, photo = make_pipeline(SHAPE), SmoothExposure(), FIELDS["photo"]
+    speck = photo.copy()
+    speck[:, 90:96, 90:96] = 20
+    used = np.array([exposure(pipeline, field, "smooth", stream) for field in [photo, *[speck] * 5]])
+    assert used[-1] > used[0] and ((used[:-1] / used[1:]) ** 2).min() >= 0.98
+    fade = [exposure(pipeline, photo * share, "smooth", stream) for share in [*np.linspace(1, 0.01, 30), *[0.01] * 99]]
+    assert min(fade) > 0.9 * used[0]
