@@ -13,6 +13,8 @@ from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_ADDRESS, Kind, Wait
 from holoserve.server.displays import DISPLAYS
 
+EXTRAS = {"onnx": "train", "onnxscript": "train", "torchmetrics": "evaluate", "matplotlib": "evaluate"}
+
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -67,11 +69,15 @@ def _parser() -> argparse.ArgumentParser:
     command("screens:screens", "list the screens")
     command("remote:status", "print a running server's status as JSON", connect)
 
-    train = command("train:train", "train ShuffleResnet on generated scenes")
+    train = command("train:train", "train ShuffleResnet; the same command again resumes")
+    train.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help="pictures (default: generated scenes)")
     train.add_argument("-o", "--output", type=Path, required=True, metavar="CHECKPOINT")
     train.add_argument("--iris", type=float, default=0.7, help="the widest that it will serve (default: %(default)s)")
-    train.add_argument("--steps", type=_positive, default=12_000, help="default: %(default)s")
+    train.add_argument("--recipe", default="ours", help="ours (the default), paper, paper-unet or paper-no-shuffle")
+    train.add_argument("--steps", type=_positive, help="default: the recipe's own")
     train.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    train.add_argument("--efficiency-weight", type=float, metavar="BETA", help="of the paper's loss (default: 0.2)")
+    train.add_argument("--reconstruction-weight", type=float, metavar="GAMMA", help="of the paper's loss (default: 1)")
     export = command("train:export", "write a trained network as ONNX")
     export.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.onnx")
@@ -88,6 +94,12 @@ def main() -> int:
         resolve_name(f"holoserve.cli.{options.target}")(options)
     except (HoloserveError, OSError) as error:
         print(f"holoserve: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        remedy = f'In the checkout, run: pip install ".[{EXTRAS[error.name]}]"'
+        print(f"holoserve: This command needs {error.name}. {remedy}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,25 +1,76 @@
 """holoserve train and holoserve export."""
 
+import os
 from argparse import Namespace
+from dataclasses import asdict
+from functools import partial
 
 import torch
+from torch import distributed
 
-from holoserve.models.training import export as exporting
+from holoserve.cli.inputs import list_pictures, read_picture
 from holoserve.models.training import trainer
-from holoserve.models.training.checkpoint import Recipe, save_checkpoint
+from holoserve.models.training.checkpoint import Run
+from holoserve.models.training.recipes import METHODS, Recipe
+from holoserve.pipeline.rig import WIDEST_IRIS
 from holoserve.protocol.errors import HoloserveError
 
 
+def _recipe(options: Namespace, pictures: int, processes: int) -> Recipe:
+    weights = {name: getattr(options, name) for name in ("efficiency_weight", "reconstruction_weight")}
+    weights = {name: weight for name, weight in weights.items() if weight is not None}
+    if options.recipe not in METHODS:
+        fault = f"There is no recipe {options.recipe!r}. Use one of: {', '.join(METHODS)}."
+    elif not 0.01 <= options.iris <= WIDEST_IRIS:
+        fault = f"--iris is {options.iris}. Give a share of Nyquist, from 0.01 to {WIDEST_IRIS}."
+    elif weights and not METHODS[options.recipe].rewards_light:
+        fault = "Only the paper's loss has weights. Add --recipe paper."
+    elif not all(0 <= number < 2**32 for number in (options.seed, *weights.values())):
+        fault = "The seed and the weights must be from 0 to 2^32."
+    else:
+        steps = options.steps or METHODS[options.recipe].steps
+        return Recipe(
+            options.recipe, options.iris, options.seed, steps, **weights, pictures=pictures, processes=processes
+        )
+    raise HoloserveError("bad_request", fault)
+
+
+def _start_or_resume(options: Namespace, recipe: Recipe, device: str) -> Run:
+    if not options.output.exists():
+        return Run.start(recipe, device)
+    run = Run.load(options.output, device)
+    if run.recipe != recipe:
+        other = ", ".join(
+            f"{key} {value}" for key, value in asdict(run.recipe).items() if value != getattr(recipe, key)
+        )
+        raise HoloserveError("bad_file", f"{options.output} holds a run with {other}. Match it, or give another -o.")
+    return run
+
+
 def train(options: Namespace) -> None:
-    if not 0.01 <= options.iris <= 1.001 or options.seed < 0:
-        raise HoloserveError("bad_request", "Give an iris from 0.01 to 1, and a seed of 0 or more.")
+    pictures = [partial(read_picture, path) for path in list_pictures(options.folder)] if options.folder else []
+    processes, on_gpu = int(os.environ.get("WORLD_SIZE", 1)), torch.cuda.is_available()  # torchrun sets these
+    device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_gpu else "cpu"
+    run = _start_or_resume(options, _recipe(options, len(pictures), processes), device)
     torch.set_flush_denormal(True)  # black scenes make denormals, which are slow
-    recipe = Recipe(options.iris, options.seed, options.steps)
-    save_checkpoint(options.output, recipe, trainer.train(recipe))
-    print(f"Wrote {options.output}. Next: holoserve export {options.output} -o {options.output.with_suffix('.onnx')}")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    if processes > 1:
+        distributed.init_process_group("nccl" if on_gpu and distributed.is_nccl_available() else "gloo")
+    speaks = processes == 1 or distributed.get_rank() == 0
+    if speaks:
+        print(f"Training on {processes} x {device.partition(':')[0]}, from step {run.steps_done}.", flush=True)
+    trainer.train(run, options.output, pictures)
+    if processes > 1:
+        distributed.barrier()
+        distributed.destroy_process_group()
+    if speaks:
+        print(f"Wrote {options.output}. `holoserve export` makes it a model.")
 
 
 def export(options: Namespace) -> None:
     if options.output.suffix != ".onnx":
         raise HoloserveError("bad_file", f"Can't write {options.output}. End it in .onnx.")
-    exporting.export(options.checkpoint, options.output)
+    from holoserve.models.training.export import export  # training alone needs no extra
+
+    export(options.checkpoint, options.output)

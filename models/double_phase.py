@@ -1,6 +1,8 @@
 """Double phase: a checkerboard of the field's phase plus and minus the arccosine of its amplitude."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from holoserve.optics.levels import MID_STROKE, Field, Levels, Quantiser, f32, phase_steps, store_row
 from holoserve.optics.parallel import kernel, over_rows
@@ -8,6 +10,12 @@ from holoserve.optics.parallel import kernel, over_rows
 # Under this amplitude the phase is mostly noise, and a checkerboard that followed it would shed bright speckle.
 # There the checkerboard leans to the field's mean phase. Above it, this is the textbook formula.
 DARK = 0.16
+
+
+def textbook_phase(field: Tensor) -> Tensor:
+    """The definition, in radians, for a (..., H, W) field: the baseline that encoders are measured against."""
+    rows, columns = (torch.arange(length, device=field.device) for length in field.shape[-2:])
+    return field.angle() + (1 - 2 * ((rows[:, None] + columns) % 2)) * field.abs().clamp(max=1).acos()
 
 
 @kernel

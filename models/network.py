@@ -77,19 +77,25 @@ def _on_unit_circle(field: Tensor) -> Tensor:
     return _scaled(field, (_power(field) + TINY).rsqrt())
 
 
-class ShuffleResnet(nn.Module):
+class Network(nn.Module):
+    """What export needs to know of any encoder network; see ModelFacts."""
+
+    def __init__(self, multiple: int, reach_px: int) -> None:
+        super().__init__()
+        self.multiple, self.reach_px = multiple, reach_px
+
+
+class ShuffleResnet(Network):
     """(N, 2, H, W) Re and Im of a field, to those of a phasor whose low-pass is that field.
 
     Inside, Re and Im lie along the batch, so they share real weights and a tilt or a lens changes nothing.
     """
 
-    multiple = SHUFFLE
     real_axis: Tensor
     quarter_turn: Tensor
 
     def __init__(self, iris: float, stages: int = 4) -> None:
-        super().__init__()
-        self.reach_px: int | None = RADIUS * (stages + 1)
+        super().__init__(SHUFFLE, RADIUS * (stages + 1))
         self.band_limit, self.blur = _low_pass(iris + 0.1), _low_pass(0.1)
         self.stages = nn.ModuleList(_low_pass(iris + 0.1) for _ in range(stages))
         self.momentum = nn.Parameter(torch.full((stages - 1,), 0.05))

@@ -1,5 +1,6 @@
 """An encoder network in an ONNX file, and the choice of one for an iris. docs/encoders.md has the contract."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ class ModelFacts(msgspec.Struct):
     holoserve_format: Annotated[int, Meta(ge=1, le=FORMAT_VERSION)]
     iris: Annotated[float, Meta(gt=0)]
     multiple: Annotated[int, Meta(ge=1, le=256)] = 1  # of which the input's sides must be
+    gain: Annotated[float, Meta(gt=0)] = 1.0  # the amplitude that comes out for each unit that goes in
     reach_px: Annotated[int, Meta(ge=0)] | None = None  # how far an output pixel looks; None forbids tiling
 
 
@@ -70,6 +72,6 @@ def choose_model(iris: float, own_models: Sequence[OnnxModel]) -> OnnxModel:
                 return _shipped(path)
     raise HoloserveError(
         "no_model",
-        f"No model is made for an iris as wide as {iris:.3f}. Run `holoserve train --iris {iris + 5e-4:.3f} -o my.pt` "
+        f"No model is made for an iris as wide as {iris:.3f}. Run `holoserve train --iris {math.ceil(iris * 1e3 - 1e-3) / 1e3:g} -o my.pt` "
         "and `holoserve export my.pt -o my.onnx`, then list my.onnx under `models` in the rig's [encoder].",
     )

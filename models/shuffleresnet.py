@@ -45,7 +45,7 @@ def encode_with_network(model: OnnxModel, field: Field, gain: complex, quantiser
     def encode_tile(index: int) -> None:
         (top, bottom, first_row, last_row), (left, right, first_column, last_column) = tiles[index]
         planes = np.zeros((1, 2, bottom - top, right - left), np.float32)
-        _load_tile(field, np.complex64(gain), top, left, planes[0])
+        _load_tile(field, np.complex64(gain / model.facts.gain), top, left, planes[0])
         kept = model.run(planes)[0, :, first_row - top : last_row - top, first_column - left : last_column - left]
         store_planes(kept[0], kept[1], quantiser, first_row, first_column, levels)
 

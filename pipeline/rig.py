@@ -14,6 +14,7 @@ from holoserve.protocol.messages import convert
 
 FORMAT_VERSION = 1
 DEFAULT_IRIS = 0.7
+WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
 PATH_KEYS = (("encoder", "models"), ("calibration", "lut"), ("calibration", "wavefront"))
 
 Side = Annotated[int, Meta(ge=16, le=8192)]
@@ -39,7 +40,7 @@ class Slm(Section, frozen=True):
 
 
 class Optics(Section, frozen=True):
-    iris: Annotated[float, Meta(ge=0.01, le=1)] | None = None
+    iris: Annotated[float, Meta(ge=0.01, le=WIDEST_IRIS)] | None = None
     iris_diameter_mm: Millimetres | None = None
     focal_length_mm: Millimetres | None = None
 
@@ -73,8 +74,8 @@ class Rig(Section, frozen=True):
         for key, files in msgspec.structs.asdict(self.calibration).items():
             if len(files) not in (0, lasers):
                 raise ValueError(f"calibration.{key} lists {len(files)} files; give one for each of {lasers} lasers")
-        if not 0.01 <= self.iris <= 1:
-            raise ValueError(f"that diameter is an iris of {self.iris:.3g} of Nyquist; it must be from 0.01 to 1")
+        if not 0.01 <= self.iris <= WIDEST_IRIS:
+            raise ValueError(f"that diameter is {self.iris:.3g} of Nyquist; an iris is from 0.01 to {WIDEST_IRIS}")
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -1,38 +1,56 @@
-"""What a training run was asked to do, and the file that holds its result."""
+"""A training run's state, and the file that holds it."""
 
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import torch
 
-from holoserve.models.network import ShuffleResnet
+from holoserve.models.network import Network
+from holoserve.models.training.recipes import METHODS, Recipe
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
 
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Recipe:
-    iris: float
-    seed: int = 0
-    steps: int = 12_000
+@dataclass
+class Run:
+    recipe: Recipe
+    network: Network
+    optimiser: torch.optim.Optimizer
+    steps_done: int = 0
+    gain: float = 1.0  # the light's amplitude over the field's; the paper's loss rewards more than 1
 
+    @classmethod
+    def start(cls, recipe: Recipe, device: str = "cpu") -> Self:
+        torch.manual_seed(recipe.seed)
+        network = METHODS[recipe.name].network(recipe.iris).to(device)
+        return cls(recipe, network, torch.optim.Adam(network.parameters(), betas=(0.9, 0.99)))
 
-def save_checkpoint(path: Path, recipe: Recipe, network: ShuffleResnet) -> None:
-    with replacing(path) as scratch:
-        torch.save({"version": FORMAT_VERSION, "recipe": asdict(recipe), "network": network.state_dict()}, scratch)
+    @classmethod
+    def load(cls, path: Path, device: str = "cpu") -> Self:
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+            if saved["version"] > FORMAT_VERSION:
+                raise HoloserveError("bad_file", f"{path} is from a newer holoserve. Upgrade to open it.")
+            run = cls.start(Recipe(**saved["recipe"]), device)
+            run.network.load_state_dict(saved["network"])
+            run.optimiser.load_state_dict(saved["optimiser"])
+            run.steps_done, run.gain = saved["steps_done"], saved["gain"]
+        except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, ValueError):
+            raise HoloserveError("bad_file", f"{path} is not a checkpoint that `holoserve train` made.") from None
+        return run
 
-
-def load_checkpoint(path: Path) -> tuple[Recipe, ShuffleResnet]:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["version"] > FORMAT_VERSION:
-            raise HoloserveError("bad_file", f"{path} is from a newer holoserve. Upgrade to open it.")
-        recipe = Recipe(**saved["recipe"])
-        network = ShuffleResnet(recipe.iris)
-        network.load_state_dict(saved["network"])
-    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError):
-        raise HoloserveError("bad_file", f"{path} is not a checkpoint. Make one with `holoserve train`.") from None
-    return recipe, network
+    def save(self, path: Path) -> None:
+        state = {
+            "version": FORMAT_VERSION,
+            "recipe": asdict(self.recipe),
+            "network": self.network.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "steps_done": self.steps_done,
+            "gain": self.gain,
+        }
+        with replacing(path) as scratch:
+            torch.save(state, scratch)

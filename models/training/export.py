@@ -6,23 +6,23 @@ import warnings
 from dataclasses import asdict
 from pathlib import Path
 
+import onnx
+import onnxscript  # noqa: F401  torch's exporter would miss it only after the slow part
 import torch
 from torch.nn.utils import parametrize
 
 from holoserve.models.onnx_model import FORMAT_VERSION
-from holoserve.models.training.checkpoint import load_checkpoint
+from holoserve.models.training.checkpoint import Run
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
 
 
 def export(checkpoint: Path, path: Path) -> None:
-    try:
-        import onnx
-        import onnxscript  # noqa: F401  torch's exporter needs it
-    except ImportError as error:
-        message = f"Exporting needs {error.name}. In the checkout, run: pip install '.[train]'"
-        raise HoloserveError("missing_extra", message) from None
-    recipe, network = load_checkpoint(checkpoint)
+    run = Run.load(checkpoint)
+    recipe, network = run.recipe, run.network
+    if run.steps_done < recipe.steps:
+        message = f"{checkpoint} stops at step {run.steps_done} of {recipe.steps}. Repeat its train command to finish."
+        raise HoloserveError("bad_file", message)
     for module in list(network.modules()):
         if parametrize.is_parametrized(module):
             parametrize.remove_parametrizations(module, "weight")
@@ -48,8 +48,9 @@ def export(checkpoint: Path, path: Path) -> None:
         "iris": recipe.iris,
         "multiple": network.multiple,
         "reach_px": network.reach_px,
+        "gain": run.gain,
         "recipe": asdict(recipe),
     }
-    onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items() if fact is not None})
+    onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items()})
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())

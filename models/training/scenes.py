@@ -1,20 +1,27 @@
-"""Generated fields to train on: nothing is downloaded, and a seed fixes them all."""
+"""Fields to train on. Without pictures they are generated: nothing is downloaded, and a seed fixes them all."""
 
 import math
 import string
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from torch import Tensor
 
 from holoserve.optics.beam import Beam, frequencies
 from holoserve.optics.fourier import filter_
-from holoserve.optics.pictures import linear_light
+from holoserve.optics.pictures import fit, linear_light
 from holoserve.optics.propagation import propagate
 
 SIZE = 256
 PITCHES_UM = (3.74, 6.4, 8.0, 8.0, 9.2, 12.5)
+
+PictureReader = Callable[[], NDArray[Any]]
+Photograph = Callable[[], Tensor]  # makes a (SIZE, SIZE) amplitude
 
 
 def _noise(random: np.random.Generator, slope: float) -> Tensor:
@@ -61,29 +68,55 @@ def _marks(random: np.random.Generator) -> Tensor:
 
 
 def _wavefront(random: np.random.Generator) -> Tensor:
-    """A phase in radians: a tilted lens, sometimes rough as well."""
+    """A phase in radians: a tilted lens, sometimes rough or fully diffuse as well."""
     axis = torch.arange(SIZE) - SIZE / 2
     y, x = axis[:, None], axis[None, :]
-    (tilt_y, tilt_x), curvature = random.normal(0, random.uniform(0, 0.5), 2), random.normal(0, 6e-4)
+    (tilt_y, tilt_x), curvature = random.normal(0, random.uniform(0, 0.8), 2), random.normal(0, 6e-4)
     phase = tilt_y * y + tilt_x * x + curvature * (x**2 + y**2)
-    if random.random() < 0.25:
-        phase += random.uniform(0, 4) * _noise(random, random.uniform(1.3, 2.5))
+    if random.random() < 0.35:
+        phase += random.uniform(0, 4) * _noise(random, random.uniform(0, 2.5))
     wavefront: Tensor = phase
     return wavefront
 
 
-def generate_field(random: np.random.Generator) -> Tensor:
-    """A (SIZE, SIZE) field as a client might send it, in units of full scale, with any constant phase."""
+def photographs(pictures: Sequence[PictureReader], count: int, random: np.random.Generator) -> Iterator[Photograph]:
+    """Crops of the pictures, or generated stand-ins. Those of one picture come together, so it is read once."""
+
+    @lru_cache(maxsize=1)
+    def amplitudes(index: int) -> Tensor:
+        light = linear_light(pictures[index](), 3)
+        rows, columns = (math.ceil(length * max(1, SIZE / min(light.shape[1:]))) for length in light.shape[1:])
+        return fit(light, (rows, columns)).sqrt()
+
+    def crop(index: int) -> Tensor:
+        colour, top, left = random.integers(0, np.subtract(amplitudes(index).shape, (0, SIZE - 1, SIZE - 1)))
+        return amplitudes(index)[colour, top : top + SIZE, left : left + SIZE]
+
+    order = random.permutation(len(pictures))
+    for scene in range(count):
+        yield partial(crop, order[scene * len(order) // count]) if pictures else partial(_leaves, random)
+
+
+def paper_field(random: np.random.Generator, photograph: Photograph) -> Tensor:
+    """A flat picture at one of eight depths up to 40 mm, with a peak of 1."""
+    field = propagate(photograph(), Beam(638, 8.0), -5.0 * int(random.integers(1, 9)))
+    return field / field.abs().max().clamp(min=1e-3)
+
+
+def any_field(random: np.random.Generator, photograph: Photograph) -> Tensor:
+    """A field as a client might send it, in units of full scale, with any constant phase."""
     kind = random.random()
-    if kind < 0.3:
+    if kind < 0.25:
         amplitude = _marks(random)
-    elif kind < 0.4:
-        amplitude = _leaves(random) * (_noise(random, 2.5) > random.uniform(-0.5, 1))
+    elif kind < 0.32:
+        amplitude = torch.from_numpy(random.random((SIZE, SIZE)) < 10 ** random.uniform(-4, -2)).float()
+    elif kind < 0.42:
+        amplitude = photograph() * (_noise(random, 2.5) > random.uniform(-0.5, 1))
     else:
-        amplitude = _leaves(random)
-    phase = _wavefront(random) if random.random() < 0.4 else torch.zeros(SIZE, SIZE)
+        amplitude = photograph()
+    phase = _wavefront(random) if random.random() < 0.45 else torch.zeros(SIZE, SIZE)
     field = torch.polar(amplitude, phase + random.uniform(0, math.tau))
     if random.random() < 0.95:
         beam = Beam(random.uniform(440, 660), random.choice(PITCHES_UM))
         field = propagate(field, beam, round(float(random.choice([-60, 60]) * random.random() ** 2), 1))
-    return field * (random.uniform(0.5, 1.35) / field.abs().max().clamp(min=0.2))
+    return field * (random.uniform(0.5, 1.35) / field.abs().max().clamp(min=0.02))

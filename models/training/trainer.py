@@ -1,27 +1,30 @@
-"""Training: minimise the error of the light behind the iris."""
+"""The training loop, on one process or several."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
-from holoserve.models.network import ShuffleResnet
-from holoserve.models.training.checkpoint import Recipe
-from holoserve.models.training.scenes import SIZE, generate_field
+from holoserve.models.training.checkpoint import Run
+from holoserve.models.training.recipes import METHODS, Recipe
+from holoserve.models.training.scenes import SIZE, PictureReader, photographs
 from holoserve.optics.constant_phase import centring_rotation
 from holoserve.optics.iris import through_iris_
+from holoserve.protocol.errors import HoloserveError
 
-SCENES, BATCH, CROP, EDGE = 1500, 8, 64, 6
-LEARNING_RATE = 6e-3
-ERROR_FLOOR = 3e-5  # near the noise of 8-bit levels, so that easy scenes stop pulling
+SCENES, BATCH, CROP = 1500, 8, 64  # for each process
+WARM_UP_STEPS, SAVE_EVERY_STEPS = 100, 200
 
 
-def _scene_bank(recipe: Recipe) -> Tensor:
-    random = np.random.default_rng(recipe.seed)
+def _scene_bank(recipe: Recipe, pictures: Sequence[PictureReader], rank: int) -> Tensor:
+    random, make_field = np.random.default_rng([recipe.seed, rank]), METHODS[recipe.name].field
     count = min(SCENES, recipe.steps)
-    fields = torch.stack([generate_field(random) for _ in tqdm(range(count), "scenes", disable=None)])
-    rotation = centring_rotation(fields.flatten(1).numpy()[:, ::7])
-    return fields.mul_(torch.from_numpy(rotation)[:, None, None])
+    sources = tqdm(photographs(pictures, count, random), "scenes", count, disable=rank > 0, mininterval=1)
+    fields = torch.stack([make_field(random, source) for source in sources])
+    return fields.mul_(torch.from_numpy(centring_rotation(fields.flatten(1).numpy()[:, ::7]))[:, None, None])
 
 
 def _batch(bank: Tensor, random: np.random.Generator) -> Tensor:
@@ -29,23 +32,39 @@ def _batch(bank: Tensor, random: np.random.Generator) -> Tensor:
     return torch.stack([bank[scene, top : top + CROP, left : left + CROP] for scene, top, left in corners])
 
 
-def in_band_error_db(network: ShuffleResnet, fields: Tensor, iris: float) -> Tensor:
-    """The mean over (N, H, W) fields of each one's squared error behind the iris, in dB."""
-    light = torch.complex(*network(torch.stack([fields.real, fields.imag], 1)).unbind(1)).sgn()
-    error = through_iris_(light - fields, iris)[:, EDGE:-EDGE, EDGE:-EDGE]
-    return 10 * (2 * torch.view_as_real(error).square().mean((1, 2, 3)) + ERROR_FLOOR).log10().mean()
+def _light(network: nn.Module, fields: Tensor) -> Tensor:
+    return torch.complex(*network(torch.stack([fields.real, fields.imag], 1)).unbind(1)).sgn()
 
 
-def train(recipe: Recipe) -> ShuffleResnet:
-    bank, network = _scene_bank(recipe), ShuffleResnet(recipe.iris)
-    optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, betas=(0.9, 0.99))
-    progress = tqdm(range(recipe.steps), "training", disable=None)
-    for step in progress:
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 100, 1 - step / recipe.steps)
-        loss = in_band_error_db(network, _batch(bank, np.random.default_rng([recipe.seed, step])), recipe.iris)
-        optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimiser.step()
-        progress.set_postfix(error_db=f"{loss.item():.1f}", refresh=False)
-    return network
+@torch.no_grad()
+def _gain(run: Run, bank: Tensor) -> float:
+    fields = through_iris_(bank[:32].clone(), run.recipe.iris)
+    light = _light(run.network.eval(), bank[:32])
+    return float((light * fields.conj()).sum().abs() / fields.abs().square().sum())
+
+
+def train(run: Run, checkpoint: Path, pictures: Sequence[PictureReader] = ()) -> None:
+    """Take `run` to its last step, saving as it goes. Each step has its own seed, so resuming changes nothing."""
+    recipe, method = run.recipe, METHODS[run.recipe.name]
+    rank = distributed.get_rank() if distributed.is_initialized() else 0
+    bank = _scene_bank(recipe, pictures, rank).to(next(run.network.parameters()).device)
+    network = nn.parallel.DistributedDataParallel(run.network) if distributed.is_initialized() else run.network
+    steps = range(run.steps_done, recipe.steps)
+    with tqdm(steps, "training", recipe.steps, initial=run.steps_done, disable=rank > 0, mininterval=1) as progress:
+        for step in progress:
+            schedule = min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
+            run.optimiser.param_groups[0]["lr"] = method.learning_rate * schedule
+            fields = _batch(bank, np.random.default_rng([recipe.seed, rank, step, 1]))
+            loss = method.loss(recipe, _light(network, fields), fields, step / recipe.steps)
+            run.optimiser.zero_grad()
+            loss.backward()
+            if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
+                raise HoloserveError("failed", f"Training diverged at step {step}. Try another --seed.")
+            run.optimiser.step()
+            run.steps_done = step + 1
+            progress.set_postfix(loss=f"{loss.item():.4g}", refresh=False)
+            if rank == 0 and run.steps_done % SAVE_EVERY_STEPS == 0 and run.steps_done < recipe.steps:
+                run.save(checkpoint)
+    if rank == 0:
+        run.gain = _gain(run, bank) if method.rewards_light else 1.0
+        run.save(checkpoint)

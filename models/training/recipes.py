@@ -1,0 +1,75 @@
+"""The ways to train: each is a network, the fields that it sees, and a loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from holoserve.models.double_phase import textbook_phase
+from holoserve.models.network import Network, ShuffleResnet
+from holoserve.models.paper_networks import PaperResnet, UNet
+from holoserve.models.training.scenes import Photograph, any_field, paper_field
+from holoserve.optics.iris import through_iris_
+
+EDGE = 6  # pixels of each crop that the loss leaves out
+ERROR_FLOOR = 3e-5  # near the noise of 8-bit levels, so that easy scenes stop pulling
+EPOCHS, SUPERVISED_EPOCHS, DECAY = 400, 10, 0.95  # the paper's schedule, stretched over a run; it gives no decay
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a run's result. A model file records it."""
+
+    name: str
+    iris: float
+    seed: int
+    steps: int
+    efficiency_weight: float = 0.2  # the paper's beta
+    reconstruction_weight: float = 1.0  # its gamma
+    pictures: int = 0  # how many were trained on; 0 means generated ones
+    processes: int = 1
+
+
+def _power(field: Tensor) -> Tensor:
+    """The mean over each of (N, H, W) fields, away from its edge."""
+    return 2 * torch.view_as_real(field[:, EDGE:-EDGE, EDGE:-EDGE]).square().mean((1, 2, 3))
+
+
+def in_band_loss(recipe: Recipe, light: Tensor, fields: Tensor, progress: float) -> Tensor:
+    """The squared error behind the iris, in dB for each field so that dark and bright scenes count alike."""
+    return 10 * (_power(through_iris_(light - fields, recipe.iris)) + ERROR_FLOOR).log10().mean()
+
+
+def supervised_share(progress: float) -> float:
+    return float(DECAY ** max(0, progress * EPOCHS - SUPERVISED_EPOCHS))
+
+
+def paper_loss(recipe: Recipe, light: Tensor, fields: Tensor, progress: float) -> Tensor:
+    """Copy double phase at first; then, more and more, reconstruct the field and pass more light."""
+    supervised = _power(light - torch.exp(1j * textbook_phase(fields)))
+    passed = through_iris_(light.clone(), recipe.iris)
+    own = recipe.reconstruction_weight * _power(passed - fields) - recipe.efficiency_weight * _power(passed)
+    return own.lerp(supervised, supervised_share(progress)).mean()
+
+
+@dataclass(frozen=True)
+class Method:
+    network: Callable[[float], Network]  # from the iris
+    field: Callable[[np.random.Generator, Photograph], Tensor] = paper_field
+    loss: Callable[[Recipe, Tensor, Tensor, float], Tensor] = paper_loss
+    learning_rate: float = 3e-3
+    steps: int = 3000
+
+    @property
+    def rewards_light(self) -> bool:
+        return self.loss is paper_loss
+
+
+METHODS = {
+    "ours": Method(ShuffleResnet, any_field, in_band_loss, learning_rate=6e-3, steps=12_000),
+    "paper": Method(lambda iris: PaperResnet()),
+    "paper-no-shuffle": Method(lambda iris: PaperResnet(shuffle=1)),
+    "paper-unet": Method(lambda iris: UNet()),
+}
