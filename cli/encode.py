@@ -15,4 +15,7 @@ def encode(options: Namespace) -> None:
         raise HoloserveError("bad_file", f"Writing {options.output} would destroy the input. Choose another name.")
     kind, array, settings = read_input(options)
     pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
-    write_levels(options.output, pipeline.encode(kind, array, **settings))
+    levels = pipeline.encode(kind, array, **settings)
+    if levels.ndim > 3 and options.output.suffix.lower() != ".npy":
+        raise HoloserveError("bad_file", f"A cycle of {len(levels)} holograms is no one picture. Write it as .npy.")
+    write_levels(options.output, levels)

@@ -13,7 +13,6 @@ from PIL import Image, ImageOps
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Kind
 
-
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 

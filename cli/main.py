@@ -81,6 +81,21 @@ def _parser() -> argparse.ArgumentParser:
     export = command("train:export", "write a trained network as ONNX")
     export.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.onnx")
+
+    orap = command("orap:orap", "optimise ORAP masks for a rig")
+    orap.add_argument("--rig", type=Path, metavar="FILE")
+    orap.add_argument("-o", "--output", type=Path, required=True, metavar="MASKS.npz")
+    orap.add_argument("--method", default="mse", help="gs, or a loss: mse (the default), psnr, correlation or ssim")
+    orap.add_argument("--iterations", type=_positive, default=50, help="default: %(default)s")
+    orap.add_argument("--support", type=_positive, nargs=2, metavar=("W", "H"), help="centred (default: the layout's)")
+    orap.add_argument("--count", type=_positive, metavar="N", help="masks for each laser (default: the rig's cycle)")
+
+    evaluate = command("evaluate:evaluate", "compare the encoders on a folder of pictures")
+    evaluate.add_argument("folder", type=Path, metavar="FOLDER")
+    evaluate.add_argument("--rig", type=Path, metavar="FILE", help="default: an ideal RGB panel of 768 x 512")
+    evaluate.add_argument("-o", "--output", type=Path, default=Path("evaluation"), help="default: %(default)s")
+    evaluate.add_argument("--distance-mm", type=float, default=10, metavar="Z", help="default: %(default)s")
+    evaluate.add_argument("--count", type=_positive, metavar="N", help="use only the first N pictures")
     return parser
 
 

@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor
 
+from holoserve.models.exposure import Reading
 from holoserve.optics.beam import Shape
 from holoserve.optics.far_field import Support
 from holoserve.optics.layers import Layers
@@ -17,6 +18,7 @@ class Encoder(Protocol[Target]):
     """Turns a picture or a field into a target of its own kind, and that into levels."""
 
     field_shape: Shape
+    cycle: int  # how many holograms of each frame take turns on the panel
 
     @property
     def supports(self) -> Sequence[Support] | None:
@@ -27,7 +29,7 @@ class Encoder(Protocol[Target]):
 
     def from_field(self, field: Field, peaks: Floats) -> Target: ...
 
-    def auto_full_scale(self, target: Target) -> float: ...
+    def meter(self, target: Target) -> Reading: ...
 
-    def encode(self, target: Target, full_scale: float, quantisers: Sequence[Quantiser], levels: Levels) -> float:
-        """Fill (C, H, W) `levels`, and return the full scale that they really have."""
+    def encode(self, target: Target, full_scale: float | None, quantisers: Sequence[Quantiser], cycle: Levels) -> float:
+        """Fill (cycle, C, H, W) levels, and return the full scale that they really have. None asks for "auto"."""

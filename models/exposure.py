@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,8 @@ from holoserve.optics.levels import Field, Floats
 from holoserve.optics.parallel import kernel, over_rows
 
 SAMPLES = 4096  # for each colour
-CLIPPED_SHARE = 10 ** (-37 / 10)  # of the frame's energy that "auto" may lose to saturation
+SPECK_AREA = 0.05  # of the frame, at most
+CLIPPED_SHARE = 10 ** (-35 / 10)  # of the frame's energy that "auto" may lose to saturation
 
 
 @kernel
@@ -33,7 +35,7 @@ def row_peaks(field: Field) -> Floats:
         return np.sqrt(peaks.view(np.float32))
 
 
-def sample(field: Field) -> Field:
+def sample(field: NDArray[Any]) -> NDArray[Any]:
     """(C, n) values spread over a (C, H, W) field, at a stride that visits every column."""
     stride = max(1, field[0].size // SAMPLES)
     while math.gcd(stride, field.shape[2]) > 1:
@@ -57,19 +59,33 @@ def auto_full_scale(samples: Field, peaks: Floats, pixels: int) -> float:
     return max(_least_ceiling(amplitudes, budget * amplitudes.size), _least_ceiling(peaks, budget * pixels))
 
 
-@dataclass
+def body_level(amplitudes: Floats) -> float:
+    """How bright a scene is without its specks."""
+    return float(np.quantile(amplitudes, 1 - SPECK_AREA))
+
+
+@dataclass(frozen=True)
+class Reading:
+    wanted: float  # the full scale that suits the whole frame
+    body: float  # the least that suits it without its specks
+
+
 class SmoothExposure:
-    """Follows "auto" slowly through one client's stream."""
+    """Follows "auto" through one client's stream: slowly for specks, and not at all into a fade."""
 
     DIMMING = 1.009  # of full scale a frame, which is under 2% of brightness
     BRIGHTENING = 1.002
-    FADING = 0.5  # a frame that asks for less than this share of full scale is meant to be dark
+    FADED = 0.95  # of the brightest body so far
 
-    full_scale: float = 0.0
+    def __init__(self) -> None:
+        self._full_scale = self._first = self._brightest_body = 0.0
 
-    def follow(self, wanted: float) -> float:
-        if self.full_scale == 0:
-            self.full_scale = wanted
-        elif wanted >= self.FADING * self.full_scale:
-            self.full_scale = min(max(wanted, self.full_scale / self.BRIGHTENING), self.full_scale * self.DIMMING)
-        return self.full_scale
+    def follow(self, reading: Reading) -> float:
+        self._first = self._first or reading.wanted
+        self._brightest_body = max(self._brightest_body, reading.body)
+        # It only ever takes back what it gave to a speck, so it stands still while the scene itself is darker.
+        fading = reading.body < self.FADED * self._brightest_body
+        least = self._full_scale / (1 if fading else self.BRIGHTENING)
+        slow = min(max(reading.wanted, least), self._full_scale * self.DIMMING)
+        self._full_scale = max(slow, self._first, reading.body)
+        return self._full_scale

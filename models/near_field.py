@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from holoserve.models.exposure import auto_full_scale, row_peaks, sample
+from holoserve.models.exposure import Reading, auto_full_scale, body_level, row_peaks, sample
 from holoserve.models.refinement import refine_near_field
 from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.constant_phase import centring_rotation
@@ -26,8 +26,14 @@ class NearTarget:
     peaks: Floats | None = None
 
 
+def _auto_full_scale(target: NearTarget) -> float:
+    peaks = row_peaks(target.field) if target.peaks is None else target.peaks
+    return auto_full_scale(target.samples, peaks, target.field.size)
+
+
 class NearFieldEncoder:
     supports = None
+    cycle = 1
 
     def __init__(self, panel: Shape, beams: Sequence[Beam], channels: Sequence[ChannelEncoder], refine: int) -> None:
         self.field_shape = panel
@@ -45,12 +51,15 @@ class NearFieldEncoder:
     def from_field(self, field: Field, peaks: Floats) -> NearTarget:
         return NearTarget(field, sample(field), peaks)
 
-    def auto_full_scale(self, target: NearTarget) -> float:
-        peaks = row_peaks(target.field) if target.peaks is None else target.peaks
-        return auto_full_scale(target.samples, peaks, target.field.size)
+    def meter(self, target: NearTarget) -> Reading:
+        wanted = _auto_full_scale(target)
+        return Reading(wanted, min(wanted, body_level(np.abs(target.samples))))
 
-    def encode(self, target: NearTarget, full_scale: float, quantisers: Sequence[Quantiser], levels: Levels) -> float:
-        gains = centring_rotation(target.samples) / full_scale
+    def encode(
+        self, target: NearTarget, full_scale: float | None, quantisers: Sequence[Quantiser], cycle: Levels
+    ) -> float:
+        full_scale = full_scale or _auto_full_scale(target) or 1.0
+        gains, levels = centring_rotation(target.samples) / full_scale, cycle[0]
         for laser, (field, gain, quantiser) in enumerate(zip(target.field, gains, quantisers, strict=True)):
             self._channels[laser](field, gain, Quantiser() if self._refine else quantiser, levels[laser])
             if self._refine:

@@ -70,8 +70,9 @@ def choose_model(iris: float, own_models: Sequence[OnnxModel]) -> OnnxModel:
         for path in sorted(WEIGHTS.glob("iris-*.onnx")):
             if float(path.stem.removeprefix("iris-")) >= iris - IRIS_TOLERANCE:
                 return _shipped(path)
+    widened = math.ceil(iris * 1e3 - 1e-3) / 1e3
     raise HoloserveError(
         "no_model",
-        f"No model is made for an iris as wide as {iris:.3f}. Run `holoserve train --iris {math.ceil(iris * 1e3 - 1e-3) / 1e3:g} -o my.pt` "
+        f"No model is made for an iris as wide as {widened:g}. Run `holoserve train --iris {widened:g} -o my.pt` "
         "and `holoserve export my.pt -o my.onnx`, then list my.onnx under `models` in the rig's [encoder].",
     )

@@ -18,13 +18,12 @@ def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) ->
     return light
 
 
-def refine_far_field(light: Tensor, amplitude: Tensor, support: Support, steps: int) -> Tensor:
-    """Bring the far field of unit-amplitude `light` closer to `amplitude`. Outside the support it is left free."""
+def refine_far_field_(light: Tensor, amplitude: Tensor, support: Support, steps: int) -> None:
+    """Bring the far field of unit-amplitude `light` closer to `amplitude`, in place. Outside the support it is free."""
     spare = fresh_field(support.panel, light)
     for _ in range(steps):
         far = support.from_panel_(spare.copy_(light))
         present = far.abs()
         # Overshooting by the error makes up for what the phase-only panel takes back.
         change = (2 * amplitude - present).clamp_(min=0).sub_(present)
-        light = light.add_(support.to_panel(far.sgn_().mul_(change), spare)).sgn_()
-    return light
+        light.add_(support.to_panel(far.sgn_().mul_(change), spare)).sgn_()

@@ -23,6 +23,16 @@ class Support:
     top: int
     left: int
 
+    @classmethod
+    def whole(cls, panel: Shape) -> "Support":
+        """All of the far field, as fftshift lays it out."""
+        return paper_support(panel, panel)
+
+    def within(self, outer: "Support") -> tuple[slice, slice]:
+        """Its rows and columns in an array that covers `outer`."""
+        top, left = self.top - outer.top, self.left - outer.left
+        return slice(top, top + self.shape[0]), slice(left, left + self.shape[1])
+
     @property
     def full_amplitude(self) -> float:
         """Of each sample, when all of the panel's light falls evenly on the support."""
@@ -64,9 +74,9 @@ class Support:
         return torch.outer(torch.sinc(rows / self.panel[0]), torch.sinc(columns / self.panel[1]))
 
 
-def paper_support(panel: Shape) -> Support:
-    """Half the panel each way, centred."""
-    rows, columns = panel[0] // 2, panel[1] // 2
+def paper_support(panel: Shape, shape: Shape | None = None) -> Support:
+    """Centred, and by default half the panel each way."""
+    rows, columns = shape or (panel[0] // 2, panel[1] // 2)
     return Support(panel, (rows, columns), -(rows // 2), -(columns // 2))
 
 

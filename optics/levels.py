@@ -105,5 +105,5 @@ def store_radians(radians: NDArray[Any], quantiser: Quantiser, levels: Levels) -
 
 
 def levels_to_light(levels: Levels, response: NDArray[np.float64] = IDEAL_RESPONSE) -> torch.Tensor:
-    """The unit phasors of (H, W) levels, on a panel with this phase in radians for each level."""
+    """The unit phasors of levels, on a panel with this phase in radians for each level."""
     return torch.from_numpy(np.exp(1j * response).astype(np.complex64).take(levels))

@@ -18,11 +18,14 @@ def srgb_to_linear(srgb: Tensor) -> Tensor:
     return torch.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
 
 
+def linear_to_srgb(linear: Tensor) -> Tensor:
+    linear = linear.clamp(0, 1)
+    return torch.where(linear <= 0.0031308, linear * 12.92, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
 def linear_to_picture(linear: Tensor) -> NDArray[np.uint8]:
     """(C, H, W) linear light, white at 1, as an (H, W, 3) sRGB picture."""
-    linear = linear.clamp(0, 1)
-    srgb = torch.where(linear <= 0.0031308, linear * 12.92, 1.055 * linear ** (1 / 2.4) - 0.055)
-    return (srgb * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
+    return (linear_to_srgb(linear) * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
 
 
 def levels_to_picture(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -14,11 +14,10 @@ from numpy.typing import ArrayLike
 from holoserve.calibration.correction import Correction
 from holoserve.models.double_phase import encode_double_phase
 from holoserve.models.exposure import SmoothExposure
-from holoserve.models.onnx_model import OnnxModel
 from holoserve.optics.layers import Layers, slice_depth
 from holoserve.optics.levels import Levels, store_radians
 from holoserve.optics.pictures import linear_light
-from holoserve.pipeline.encoders import ENCODERS
+from holoserve.pipeline.encoders import ENCODERS, OwnFiles
 from holoserve.pipeline.frame import Frame, check_frame
 from holoserve.pipeline.rig import PATH_KEYS, Rig
 from holoserve.pipeline.simulation import Simulator
@@ -44,7 +43,7 @@ class Pipeline:
         files = zip_longest(rig.beams, map(Path, rig.calibration.lut), map(Path, rig.calibration.wavefront))
         self._corrections = [Correction.read(lut, wavefront, rig.panel) for _, lut, wavefront in files]
         self._quantisers = [correction.quantiser for correction in self._corrections]
-        self._own_models = [OnnxModel(Path(name)) for name in rig.encoder.models]
+        self._own_files = OwnFiles.read(rig)
         self.revision = 0
         self._adopt(rig)
 
@@ -68,16 +67,20 @@ class Pipeline:
 
     def _adopt(self, rig: Rig) -> None:
         self.rig = rig
-        self._encoder, runtime = ENCODERS[rig.encoder.name](rig, self._own_models)
+        self._encoder, runtime = ENCODERS[rig.encoder.name](rig, self._own_files)
         self.field_shape = (rig.shape[0], *self._encoder.field_shape)
         self.description = {"name": rig.encoder.name, "field_shape": self.field_shape, **runtime}
         self.simulator = Simulator(rig.beams, self._corrections, self._encoder.supports)
 
     def encode(self, kind: Kind, array: ArrayLike, **options: Any) -> Levels:
-        """(C, H, W) levels for one input. The options are those of `check`."""
-        levels = np.empty(self.rig.shape, np.uint8)
-        self.render(self.check(kind, array, **options), levels)
-        return levels
+        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`."""
+        frame = self.check(kind, array, **options)
+        cycle = np.empty(self.cycle_shape(frame), np.uint8)
+        self.render(frame, cycle)
+        return cycle if len(cycle) > 1 else cycle[0]
+
+    def cycle_shape(self, frame: Frame) -> tuple[int, int, int, int]:
+        return 1 if frame.kind in ("levels", "phase") else self._encoder.cycle, *self.rig.shape
 
     def check(
         self,
@@ -93,20 +96,20 @@ class Pipeline:
         frame = Frame(kind, as_array(array), scale, distance_mm, None if depth_mm is None else as_array(depth_mm))
         return check_frame(frame, self.rig.shape, self._encoder.field_shape, self._encoder.supports is not None)
 
-    def render(self, frame: Frame, levels: Levels, stream: SmoothExposure | None = None) -> Rendered:
-        """Fill `levels` from a checked frame. `stream` carries a "smooth" exposure from frame to frame."""
+    def render(self, frame: Frame, cycle: Levels, stream: SmoothExposure | None = None) -> Rendered:
+        """Fill levels of `cycle_shape` from a checked frame. `stream` carries a "smooth" exposure between frames."""
         start = time.perf_counter()
         if frame.kind == "levels":
-            np.copyto(levels, frame.array)
+            np.copyto(cycle, frame.array)
             return Rendered(None, {"encode": _ms_since(start)})
         if frame.kind == "phase":
-            for radians, quantiser, plane in zip(frame.array, self._quantisers, levels, strict=True):
+            for radians, quantiser, plane in zip(frame.array, self._quantisers, cycle[0], strict=True):
                 store_radians(radians, quantiser, plane)
             return Rendered(None, {"encode": _ms_since(start)})
         target = self._target(frame)
-        full_scale = self._full_scale(frame, target, stream or SmoothExposure())
+        asked = self._full_scale(frame, target, stream or SmoothExposure())
         prepare_ms, start = _ms_since(start), time.perf_counter()
-        full_scale = self._encoder.encode(target, full_scale, self._quantisers, levels)
+        full_scale = self._encoder.encode(target, asked, self._quantisers, cycle)
         return Rendered(full_scale, {"prepare": prepare_ms, "encode": _ms_since(start)})
 
     def idle_levels(self) -> Levels:
@@ -132,14 +135,13 @@ class Pipeline:
             layers = Layers((DEFAULT_DISTANCE_MM if frame.distance_mm is None else float(frame.distance_mm),))
         return self._encoder.from_picture(linear_light(frame.array, self.rig.shape[0]), layers)
 
-    def _full_scale(self, frame: Frame, target: Any, stream: SmoothExposure) -> float:
+    def _full_scale(self, frame: Frame, target: Any, stream: SmoothExposure) -> float | None:
         asked = frame.full_scale
         if asked is None and frame.kind == "image" and self._encoder.supports is None:
             return 1.0
-        if isinstance(asked, float):
-            return asked
-        wanted = self._encoder.auto_full_scale(target)
-        return (stream.follow(wanted) if asked == "smooth" else wanted) or 1.0
+        if asked == "smooth":
+            return stream.follow(self._encoder.meter(target))
+        return asked if isinstance(asked, float) else None
 
 
 def _ms_since(start: float) -> float:

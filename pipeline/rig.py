@@ -15,7 +15,8 @@ from holoserve.protocol.messages import convert
 FORMAT_VERSION = 1
 DEFAULT_IRIS = 0.7
 WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
-PATH_KEYS = (("encoder", "models"), ("calibration", "lut"), ("calibration", "wavefront"))
+LONGEST_CYCLE = 16
+PATH_KEYS = (("encoder", "models"), ("encoder", "masks"), ("calibration", "lut"), ("calibration", "wavefront"))
 
 Side = Annotated[int, Meta(ge=16, le=8192)]
 Millimetres = Annotated[float, Meta(gt=0, le=1e4)]
@@ -54,7 +55,13 @@ class EncoderSettings(Section, frozen=True):
     refine: Annotated[int, Meta(ge=0, le=100)] = 0
     layout: Literal["bench", "paper"] = "bench"
     start: Literal["mask", "smooth"] = "mask"
+    cycle: Annotated[int, Meta(ge=1, le=LONGEST_CYCLE)] = 1
+    masks: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name == "orap" and self.start == "smooth" and self.cycle > 1:
+            raise ValueError("a smooth start has no masks to cycle; set cycle to 1")
 
 
 class Calibration(Section, frozen=True):

@@ -12,6 +12,7 @@ from torch.nn import functional
 from holoserve.calibration.correction import Correction
 from holoserve.optics.beam import Beam
 from holoserve.optics.far_field import Support
+from holoserve.optics.fourier import transform_
 from holoserve.optics.levels import Levels
 from holoserve.optics.pictures import linear_to_picture
 from holoserve.optics.propagation import propagate
@@ -34,8 +35,12 @@ class Simulator:
     supports: Sequence[Support] | None
 
     def __call__(self, levels: Levels, focus_mm: float = DEFAULT_DISTANCE_MM) -> Light:
-        """The light behind the iris at `focus_mm`; for ORAP the far field, on a square of angles."""
-        lights = [correction.light(plane) for correction, plane in zip(self.corrections, levels, strict=True)]
+        """The light behind the iris at `focus_mm`; for ORAP the far field, on a square of angles.
+
+        A cycle of (N, C, H, W) levels is averaged, as by an eye.
+        """
+        lasers = zip(self.corrections, levels.reshape(-1, *levels.shape[-3:]).swapaxes(0, 1), strict=True)
+        lights = [correction.light(planes) for correction, planes in lasers]
         if self.supports is not None:
             return self._far_field(lights, self.supports)
         fields = [propagate(light, beam, focus_mm) for light, beam in zip(lights, self.beams, strict=True)]
@@ -45,12 +50,11 @@ class Simulator:
     def _far_field(self, lights: list[Tensor], supports: Sequence[Support]) -> Light:
         panel = rows, columns = supports[0].panel
         side, shortest_nm = min(panel), min(beam.wavelength_nm for beam in self.beams)
-        envelope = Support(panel, panel, -(rows // 2), -(columns // 2)).envelope().square()
+        envelope = Support.whole(panel).envelope().square()
         planes, shares, white = [], [], 0.25
         for light, beam, support in zip(lights, self.beams, supports, strict=True):
-            far = _intensity(torch.fft.fftshift(torch.fft.fft2(light, norm="ortho"))) * envelope
-            inside = far[rows // 2 + support.top :, columns // 2 + support.left :]
-            inside = inside[: support.shape[0], : support.shape[1]]
+            far = _intensity(torch.fft.fftshift(transform_(light), (-2, -1))) * envelope
+            inside = far[support.within(Support.whole(panel))]
             shares.append(float(inside.sum()) / far.numel())
             # Exposed like a camera, but not so far that black turns grey.
             white = max(white, float(np.quantile(inside.numpy(), 0.99)) / support.full_amplitude**2)
@@ -64,5 +68,6 @@ class Simulator:
         return Light(torch.stack(planes) * (widest_share / white), float(np.mean(shares)))
 
 
-def _intensity(field: Tensor) -> Tensor:
-    return field.real.square() + field.imag.square()
+def _intensity(fields: Tensor) -> Tensor:
+    """Of (N, H, W) fields, averaged."""
+    return (fields.real.square() + fields.imag.square()).mean(0)

@@ -1,6 +1,7 @@
 """The encoder's loop and the display's loop: a frame's path after the socket."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -33,7 +34,7 @@ class Job:
 @dataclass(frozen=True)
 class Encoded:
     entry: Entry
-    levels: Levels
+    cycle: Levels  # (N, C, H, W)
     pipeline: Pipeline
     encoded_at: float = field(default_factory=time.perf_counter)
 
@@ -45,7 +46,7 @@ class Stages:
         self._ready: NewestSlot[Encoded] = NewestSlot()
         self._buffers = Buffers()
         self._panel_lock = threading.Lock()
-        self._on_panel: tuple[int, Levels] = (0, idle_levels.copy())
+        self._frame, self._cycle, self._refresh = 0, idle_levels[None].copy(), 0  # what is on the panel
 
     def submit(self, job: Job) -> None:
         if displaced := self._waiting.put(job):
@@ -55,7 +56,7 @@ class Stages:
     def snapshot(self) -> tuple[int, Levels]:
         """The number of the frame on the panel (0 before the first), and a copy of its levels."""
         with self._panel_lock:
-            return self._on_panel[0], self._on_panel[1].copy()
+            return self._frame, self._cycle[self._refresh].copy()
 
     def run_encoder(self) -> None:
         while not self._stop.is_set():
@@ -63,11 +64,11 @@ class Stages:
                 self._encode(job)
 
     def _encode(self, job: Job) -> None:
-        queue_ms, idle = 1e3 * (time.perf_counter() - job.queued_at), self._on_panel[1]
+        queue_ms, shape = 1e3 * (time.perf_counter() - job.queued_at), job.pipeline.cycle_shape(job.frame)
         try:
             try:
-                levels = self._buffers.take(idle.size).reshape(idle.shape)
-                rendered = job.pipeline.render(job.frame, levels, job.stream)
+                cycle = self._buffers.take(math.prod(shape)).reshape(shape)
+                rendered = job.pipeline.render(job.frame, cycle, job.stream)
             finally:
                 job.release()
         except Exception as error:  # whatever it is, the panel keeps its last good frame
@@ -76,16 +77,22 @@ class Stages:
             self._ledger.fail(job.entry, HoloserveError("failed", f"Frame {job.entry.frame} failed: {cause}."))
             return
         self._ledger.note(job.entry, {"queue": queue_ms, **rendered.timing_ms}, rendered.full_scale)
-        if displaced := self._ready.put(Encoded(job.entry, levels, job.pipeline)):
-            self._buffers.give_back(displaced.levels)
+        if displaced := self._ready.put(Encoded(job.entry, cycle, job.pipeline)):
+            self._buffers.give_back(displaced.cycle)
             self._ledger.supersede(displaced.entry)
 
     def run_display(self, display: Display) -> None:
         while not self._stop.is_set() and display.keep_alive(self._ledger.statistics):
-            if encoded := self._ready.take(POLL_S):
+            cycling = len(self._cycle) > 1
+            if encoded := self._ready.take(display.pause_s if cycling else POLL_S):
                 self._ledger.vacate()
-                display.present(encoded.levels, encoded.pipeline.simulator)
+                display.present(encoded.cycle, encoded.pipeline.simulator)
                 with self._panel_lock:
-                    self._buffers.give_back(self._on_panel[1])
-                    self._on_panel = (encoded.entry.frame, encoded.levels)
+                    self._buffers.give_back(self._cycle)
+                    self._frame, self._cycle, self._refresh = encoded.entry.frame, encoded.cycle, 0
                 self._ledger.present(encoded.entry, encoded.encoded_at)
+            elif cycling:
+                refresh = (self._refresh + 1) % len(self._cycle)
+                display.advance(self._cycle[refresh])
+                with self._panel_lock:
+                    self._refresh = refresh

@@ -5,9 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import environment, eventually, run, serve_command, write_rig
+from helpers import environment, eventually, make_pipeline, run, serve_command, write_rig
 from physics import behind_iris, light_of, random_levels, text
-from xservers import framebuffer, need, one_monitor, running, tool, two_monitors
+from xservers import cursor_is_visible, framebuffer, need, one_monitor, running, tool, two_monitors
 
 from holoserve.clients import Client
 
@@ -43,15 +43,17 @@ def test_the_second_monitor_gets_the_levels_and_keeps_them(tmp_path, desk, windo
             need(window_manager)
             command = [window_manager, "--startup", "echo up"]
             stack.enter_context(running(command, env=environment(desk), stdout=subprocess.PIPE)).stdout.readline()
+        tool(desk, "xsetroot", "-cursor_name", "left_ptr")
         tool(desk, "xdotool", "mousemove", 100, 100)
         client, process = stack.enter_context(panel(tmp_path, levels.shape, "dummy1", desk))
         client.show_levels(255 - levels)
+        assert cursor_is_visible(desk)
         assert (framebuffer(desk)[:, :480, 800:] == 255 - levels).all()
         tool(desk, "xdotool", "mousemove", 1000, 200, "click", 1, "key", "Escape", "key", "alt+F4", "sleep", 0.3)
         client.show_levels(levels)
         assert (framebuffer(desk)[:, :480, 800:] == levels).all()
         assert not framebuffer(desk)[:, :, :800].any()
-        assert process.poll() is None
+        assert process.poll() is None and not cursor_is_visible(desk)
 
 
 def test_the_frame_comes_back_after_another_window_covered_it(tmp_path, desk):
@@ -116,3 +118,22 @@ def test_with_no_screen_the_mock_says_what_to_do(tmp_path):
     need("Xvfb")  # elsewhere there is always a screen
     result = run("serve", "--rig", write_rig(tmp_path, (1, 32, 32)), "--bind", "tcp://127.0.0.1:*")
     assert result.returncode == 1 and "--display none" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_cycle_of_masks_takes_turns_on_the_panel_until_the_next_frame(tmp_path):
+    shape, picture, shown = (1, 96, 128), text(48, 64), set()
+    cycle = make_pipeline(shape, "orap", cycle=3).encode("image", picture)
+
+    def all_were_seen():
+        (index,) = np.flatnonzero((cycle[:, 0] == framebuffer(display)[0]).all(axis=(1, 2)))
+        shown.add(index)
+        return len(shown) == 3
+
+    with one_monitor(128, 96) as display, panel(tmp_path, shape, 0, display) as (client, _):
+        client.configure(encoder={"name": "orap", "cycle": 3})
+        client.show_image(picture)
+        eventually(all_were_seen)
+        assert (cycle == client.snapshot()).all(axis=(1, 2, 3)).any()
+        client.show_levels(random_levels(shape))
+        assert all((framebuffer(display) == random_levels(shape)).all() for _ in range(10))
+        assert client.status()["frames"]["presented"] == 2

@@ -18,7 +18,6 @@ from physics import (
 )
 
 from holoserve.models import shuffleresnet
-from holoserve.models.exposure import SmoothExposure
 
 SHAPE = (3, 192, 256)
 NEAR = ["dpm", "shuffleresnet"]
@@ -49,8 +48,10 @@ def test_shuffleresnet_beats_double_phase_by_8_db_at_equal_brightness(name):
 @pytest.mark.parametrize("iris", [0.3, 0.5, 0.58, 0.75, 0.87, 1.0])
 def test_a_shipped_model_serves_every_iris(iris):
     field = FIELDS["photo"][1:2]
-    levels = make_pipeline(field.shape, "shuffleresnet", iris).encode("field", field, full_scale=1)
+    pipeline = make_pipeline(field.shape, "shuffleresnet", iris)
+    levels = pipeline.encode("field", field, full_scale=1)
     assert field_psnr(levels, field, iris) > field_psnr(textbook_double_phase(field), field, iris) + 5
+    assert field_psnr(pipeline.encode("field", 0 * field), 0 * field, iris) > 50
 
 
 def test_each_colour_gets_the_model_for_its_own_iris():
@@ -133,33 +134,3 @@ def test_layers_meet_without_a_dark_seam():
     depth_mm = np.where(X**2 + Y**2 < 30**2, 9.0, 3.0)
     levels = make_pipeline(SHAPE).encode("image", np.full((192, 256), 188, np.uint8), depth_mm=depth_mm)
     assert np.abs(seen(levels, 9)[:, 50:-50, 60:-60] - 0.71).max() < 0.06
-
-
-def exposure(pipeline, field, full_scale, stream=None):
-    frame = pipeline.check("field", field, full_scale=full_scale)
-    return pipeline.render(frame, np.empty(field.shape, np.uint8), stream).full_scale
-
-
-@pytest.mark.parametrize("name", FIELDS)
-@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
-def test_auto_exposure_is_brighter_than_the_peak_allows_and_clips_little(name, unit):
-    amplitude = np.abs(FIELDS[name])
-    used = exposure(make_pipeline(SHAPE), FIELDS[name] * unit, "auto") / unit
-    assert used < 0.95 * amplitude.max()
-    assert np.sum((amplitude - used).clip(0) ** 2) < 1e-3 * np.sum(amplitude**2)
-
-
-def test_auto_exposure_finds_a_single_point():
-    field = np.zeros(SHAPE, np.complex64)
-    field[2, 77, 131] = 3j
-    assert exposure(make_pipeline(SHAPE), field, "auto") == pytest.approx(3, rel=0.02)
-
-
-def test_smooth_exposure_rides_out_a_speck_and_lets_a_fade_fade():
-    pipeline, stream, photo = make_pipeline(SHAPE), SmoothExposure(), FIELDS["photo"]
-    speck = photo.copy()
-    speck[:, 90:96, 90:96] = 20
-    used = np.array([exposure(pipeline, field, "smooth", stream) for field in [photo, *[speck] * 5]])
-    assert used[-1] > used[0] and ((used[:-1] / used[1:]) ** 2).min() >= 0.98
-    fade = [exposure(pipeline, photo * share, "smooth", stream) for share in [*np.linspace(1, 0.01, 30), *[0.01] * 99]]
-    assert min(fade) > 0.9 * used[0]

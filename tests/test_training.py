@@ -1,15 +1,25 @@
 """From `holoserve train` to a served model."""
 
+import json
+import os
+import socket
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from helpers import ROOT, make_pipeline, refused, run
 from physics import field_of, field_psnr, scene
+from PIL import Image
 
 from holoserve.models.network import ShuffleResnet
 from holoserve.models.onnx_model import OnnxModel
-from holoserve.models.training.checkpoint import load_checkpoint
+from holoserve.models.training import trainer
+from holoserve.models.training.checkpoint import Run
+from holoserve.models.training.export import export
+from holoserve.models.training.recipes import METHODS, Recipe, supervised_share
 
 FIELD = field_of(scene(96, 128))[1:2]
 
@@ -24,7 +34,7 @@ def trained(tmp_path_factory):
 
 def in_torch(network):
     with torch.no_grad():
-        return network(torch.view_as_real(torch.from_numpy(FIELD)).permute(0, 3, 1, 2)).numpy()
+        return network.eval()(torch.view_as_real(torch.from_numpy(FIELD)).permute(0, 3, 1, 2)).numpy()
 
 
 def test_training_improves_the_light_of_the_served_model(trained):
@@ -37,7 +47,7 @@ def test_training_improves_the_light_of_the_served_model(trained):
 
 def test_the_onnx_file_computes_what_torch_does(trained):
     exported = OnnxModel(trained / "my.onnx").run(np.stack([FIELD.real, FIELD.imag], 1))
-    assert np.abs(exported - in_torch(load_checkpoint(trained / "my.pt")[1])).max() < 1e-3
+    assert np.abs(exported - in_torch(Run.load(trained / "my.pt").network)).max() < 1e-3
 
 
 def test_a_model_never_serves_a_wider_iris_than_its_own(trained):
@@ -55,10 +65,93 @@ def test_broken_models_are_refused(trained, tmp_path):
         with refused("bad_model", word):
             OnnxModel(tmp_path / name)
     with refused("bad_file", "holoserve train"):
-        load_checkpoint(tmp_path / "cut.onnx")
+        Run.load(tmp_path / "cut.onnx")
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "models/weights").glob("*.onnx")), ids=lambda path: path.name)
-def test_a_shipped_model_is_named_for_its_iris_and_holds_no_source_paths(path):
+def test_a_shipped_model_records_its_iris_and_recipe_and_holds_no_source_paths(path):
     assert path.name == f"iris-{OnnxModel(path).facts.iris:.2f}.onnx"
+    recipe = json.loads({entry.key: entry.value for entry in onnx.load(path).metadata_props}["recipe"])
+    assert Recipe(**recipe) == Recipe("ours", OnnxModel(path).facts.iris, 0, METHODS["ours"].steps)
     assert b".py" not in path.read_bytes()
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "SAVE_EVERY_STEPS", 5)
+    recipe, batch, calls = Recipe("paper", 0.7, 0, 12), trainer._batch, iter(range(7, -99, -1))
+    trainer.train(whole := Run.start(recipe), tmp_path / "whole.pt")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(trainer, "_batch", lambda *arguments: 1 / next(calls) and batch(*arguments))
+        trainer.train(Run.start(recipe), tmp_path / "cut.pt")
+    with refused("bad_file", "step 5 of 12"):
+        export(tmp_path / "cut.pt", tmp_path / "cut.onnx")
+    command = ["train", "--recipe", "paper", "-o", tmp_path / "cut.pt", "--steps"]
+    assert "steps 12" in run(*command, 99).stderr
+    assert "from step 5" in run(*command, 12).stdout
+    assert np.abs(in_torch(Run.load(tmp_path / "cut.pt").network) - in_torch(whole.network)).max() < 1e-3
+
+
+def test_two_processes_under_torchrun_train_one_network_on_a_folder(tmp_path):
+    (tmp_path / "pictures/deeper").mkdir(parents=True)
+    Image.fromarray(scene(300, 400)).save(tmp_path / "pictures/a.JPG")
+    Image.fromarray(scene(40, 90)[..., 0]).save(tmp_path / "pictures/deeper/small.png")
+    (tmp_path / "pictures/._a.JPG").write_text("what macOS leaves behind")
+    arguments = ["train", tmp_path / "pictures", "--steps", "20", "-o"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        meeting = ["--master-addr", "127.0.0.1", "--master-port", str(probe.getsockname()[1])]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *meeting]
+    on_loopback_cpus = (
+        os.environ | {"CUDA_VISIBLE_DEVICES": ""} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    )
+    subprocess.run(
+        [*torchrun, "-m", "holoserve.cli", *arguments, tmp_path / "two.pt"], env=on_loopback_cpus, check=True
+    )
+    assert "20/20" in run(*arguments, tmp_path / "one.pt").stderr
+    one, two = Run.load(tmp_path / "one.pt"), Run.load(tmp_path / "two.pt")
+    assert (two.steps_done, two.recipe.processes, two.recipe.pictures) == (20, 2, 2)
+    # The first process sees the same batches in both runs, so the difference is the second one's gradients.
+    assert np.abs(in_torch(one.network) - in_torch(two.network)).max() > 1e-3
+
+
+def test_the_papers_recipe_is_served_like_any_model_at_the_brightness_asked(tmp_path):
+    trainer.train(Run.start(Recipe("paper", 0.7, 0, 300)), tmp_path / "paper.pt")
+    export(tmp_path / "paper.pt", tmp_path / "paper.onnx")
+    field = FIELD[:, :95, :127]
+    pipeline = make_pipeline(field.shape, "shuffleresnet", models=[str(tmp_path / "paper.onnx")])
+    assert OnnxModel(tmp_path / "paper.onnx").facts.gain > 1.15
+    assert field_psnr(pipeline.encode("field", field, full_scale=1), field) > 25
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_network_looks_further_than_it_says(name):
+    network, field = Run.start(Recipe(name, 0.7, 0, 1)).network.eval(), torch.rand(1, 2, 96, 96, requires_grad=True)
+    network(field)[..., 44:52, 44:52].sum().backward()
+    rows = field.grad.abs().sum((0, 1, 3)).nonzero()
+    assert 44 - network.reach_px <= rows.min() < 44 and 52 <= rows.max() < 52 + network.reach_px
+
+
+def test_the_supervised_share_holds_for_10_of_400_epochs_and_then_decays():
+    assert [supervised_share(epoch / 400) for epoch in (0, 10, 11, 12)] == pytest.approx([1, 1, 0.95, 0.9025])
+
+
+def test_a_model_written_from_the_contract_alone_is_served(tmp_path):
+    shape = [1, 2, "rows", "columns"]
+    field, light = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in ("field", "light")
+    )
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Identity", ["field"], ["light"])], "kinoform", [field], [light]
+    )
+    model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 18)])
+    onnx.save(model, tmp_path / "bare.onnx")
+    with refused("bad_model", "holoserve_format"):
+        OnnxModel(tmp_path / "bare.onnx")
+    onnx.helper.set_model_props(model, {"holoserve_format": "1", "iris": "1.2"})
+    onnx.save(model, tmp_path / "kinoform.onnx")
+    wave = np.exp(0.3j * np.indices((61, 703))[1:])
+    levels = make_pipeline(wave.shape, "shuffleresnet", 1.2, models=[str(tmp_path / "kinoform.onnx")]).encode(
+        "field", wave
+    )
+    assert field_psnr(levels, wave, 1.2) > 38
+    with refused("no_model", "holoserve train --iris 1.2 "):
+        make_pipeline(wave.shape, "shuffleresnet", 1.2)

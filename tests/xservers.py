@@ -1,6 +1,7 @@
 """Real X servers, and reading back what they show."""
 
 import contextlib
+import ctypes
 import os
 import shutil
 import subprocess
@@ -87,3 +88,23 @@ def framebuffer(display):
     width, height, pixel_bytes, stride = header[4], header[5], header[11] // 8, header[12]
     rows = np.frombuffer(dump, np.uint8, height * stride, header[0] + 12 * header[19]).reshape(height, stride)
     return rows[:, : width * pixel_bytes].reshape(height, width, pixel_bytes)[..., 2::-1].transpose(2, 0, 1)
+
+
+class _Cursor(ctypes.Structure):
+    _fields_ = (
+        ("place", ctypes.c_short * 2),
+        ("size", ctypes.c_ushort * 2),
+        ("hot_spot", ctypes.c_ushort * 2),
+        ("serial", ctypes.c_ulong),
+        ("pixels", ctypes.POINTER(ctypes.c_ulong)),
+    )
+
+
+def cursor_is_visible(display):
+    """A screen dump leaves the cursor out, so ask the server for its image."""
+    xlib, xfixes = ctypes.CDLL("libX11.so.6"), ctypes.CDLL("libXfixes.so.3")
+    xlib.XOpenDisplay.restype, xfixes.XFixesGetCursorImage.restype = ctypes.c_void_p, ctypes.POINTER(_Cursor)
+    connection = ctypes.c_void_p(xlib.XOpenDisplay(display.encode()))
+    cursor = xfixes.XFixesGetCursorImage(connection).contents
+    xlib.XCloseDisplay(connection)
+    return any(pixel >> 24 for pixel in cursor.pixels[: cursor.size[0] * cursor.size[1]])

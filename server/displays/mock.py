@@ -2,8 +2,7 @@
 
 import multiprocessing
 import time
-
-import numpy as np
+from concurrent.futures import ThreadPoolExecutor
 
 from holoserve.optics.levels import Levels
 from holoserve.pipeline.simulation import Simulator
@@ -17,10 +16,8 @@ CAPTION_EVERY_S = 0.5
 class MockDisplay(Display):
     def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
         context = multiprocessing.get_context("spawn")
-        shared = context.RawArray("B", idle.size)
-        self._shared = np.frombuffer(shared, np.uint8).reshape(idle.shape)
         self._pipe, far_end = context.Pipe()
-        self._viewer = context.Process(target=run_viewer, args=(far_end, shared, idle.shape), daemon=True)
+        self._viewer = context.Process(target=run_viewer, args=[far_end], daemon=True)
         self._viewer.start()
         far_end.close()
         try:
@@ -29,12 +26,13 @@ class MockDisplay(Display):
             fault = HoloserveError("no_screen", "The mock window failed to open. Use --display none to do without.")
         if fault:
             raise fault
+        self._sender = ThreadPoolExecutor(1, "holoserve-mock")  # the viewer reads when it has the time
         self._sent_simulator: Simulator | None = None
         self._sent_at, self._sent_caption = 0.0, ""
-        self.present(idle, simulator)
+        self.present(idle[None], simulator)
 
-    def present(self, levels: Levels, simulator: Simulator) -> None:
-        self._unsent: Levels | None = levels
+    def present(self, cycle: Levels, simulator: Simulator) -> None:
+        self._unsent: Levels | None = cycle
         self._simulator = simulator
 
     def keep_alive(self, statistics: Statistics) -> bool:
@@ -42,7 +40,7 @@ class MockDisplay(Display):
         try:
             if self._pipe.poll() and (self._unsent is not None or time.monotonic() > self._sent_at + CAPTION_EVERY_S):
                 self._pipe.recv()
-                self._pipe.send(self._update(statistics))
+                self._sender.submit(self._pipe.send, self._update(statistics))
         except (EOFError, ConnectionError):
             self._viewer.join(5)
             if self._viewer.exitcode:
@@ -53,16 +51,15 @@ class MockDisplay(Display):
     def close(self) -> None:
         self._viewer.kill()
         self._viewer.join()
+        self._sender.shutdown()
 
     def _update(self, statistics: Statistics) -> Update:
-        if self._unsent is not None:
-            np.copyto(self._shared, self._unsent)
         if time.monotonic() > self._sent_at + CAPTION_EVERY_S:
             figures = statistics()
             latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
             self._sent_at = time.monotonic()
             self._sent_caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
         simulator = None if self._simulator is self._sent_simulator else self._simulator
-        update = Update(self._unsent is not None, simulator, self._sent_caption)
+        update = Update(None if self._unsent is None else self._unsent.copy(), simulator, self._sent_caption)
         self._unsent, self._sent_simulator = None, self._simulator
         return update

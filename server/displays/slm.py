@@ -21,6 +21,8 @@ def _bypass_window_manager(window: Any) -> None:
 
 
 class SlmDisplay(Display):
+    pause_s = 0.001  # vsync sets the pace
+
     def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
         self._screen = find_screen(screen)
         self._size = width, height = idle.shape[2], idle.shape[1]
@@ -48,7 +50,7 @@ class SlmDisplay(Display):
         self._window.dispatch_events()
         self._check_place()
 
-    def present(self, levels: Levels, simulator: Simulator) -> None:
+    def advance(self, levels: Levels) -> None:
         self._canvas.upload(levels)
         self._canvas.draw()
 

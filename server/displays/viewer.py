@@ -7,7 +7,6 @@ import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 import psutil
@@ -27,13 +26,13 @@ NICENESS = 10  # at 19 it would freeze while the encoder is busy
 
 @dataclass(frozen=True)
 class Update:
-    new_levels: bool  # in the shared array
+    cycle: Levels | None  # only when there is a new frame
     simulator: Simulator | None  # only when the rig has changed
     caption: str
 
 
 class Viewer:
-    def __init__(self, levels: Levels) -> None:
+    def __init__(self) -> None:
         screen = next(screen for screen in list_screens() if screen.primary)
         from holoserve.server.displays.canvas import Canvas  # loading OpenGL needs a screen
 
@@ -42,7 +41,7 @@ class Viewer:
         self._window = self._canvas.window
         self._window.set_minimum_size(320, 160)
         self._window.push_handlers(on_text_motion=self._on_motion, on_expose=self._touch, on_resize=self._touch)
-        self._shared, self._levels = levels, levels.copy()
+        self._cycle: Levels = np.empty(0, np.uint8)
         self._simulator: Simulator | None = None
         self._light: Light | None = None
         self._focus_mm, self._caption, self._stale = DEFAULT_DISTANCE_MM, "", False
@@ -62,22 +61,21 @@ class Viewer:
                 pipe.send("next")
 
     def _take(self, update: Update) -> None:
-        if update.new_levels:
-            np.copyto(self._levels, self._shared)
-            self._light = None
+        if update.cycle is not None:
+            self._cycle, self._light, self._stale = update.cycle, None, True
         self._simulator = update.simulator or self._simulator
-        self._stale |= update.new_levels or update.caption != self._caption
+        self._stale |= update.caption != self._caption
         self._caption = update.caption
 
     def _draw(self, simulator: Simulator) -> None:
         self._stale = False
-        self._light = self._light or simulator(self._levels, self._focus_mm)
+        self._light = self._light or simulator(self._cycle, self._focus_mm)
         if simulator.supports:
             title = "Simulated far field, in angle"
         else:
             title = f"Simulated light at {self._focus_mm:g} mm    (Up, Down, Page Up, Page Down)"
         caption = f"{self._caption}    efficiency {self._light.efficiency:.1%}"
-        picture = compose(self._window.get_framebuffer_size(), self._levels, self._light, title, caption)
+        picture = compose(self._window.get_framebuffer_size(), self._cycle[0], self._light, title, caption)
         self._canvas.upload(np.ascontiguousarray(np.asarray(picture).transpose(2, 0, 1)))
         self._canvas.draw()
 
@@ -93,7 +91,7 @@ class Viewer:
             self._light, self._stale = None, True
 
 
-def run_viewer(pipe: Connection, shared: Any, shape: tuple[int, ...]) -> None:
+def run_viewer(pipe: Connection) -> None:
     """Send None once the window is open, or the error; then ask for each update."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
     # Before OpenGL starts its threads: on Linux each thread has its own priority, which new ones inherit.
@@ -103,10 +101,10 @@ def run_viewer(pipe: Connection, shared: Any, shape: tuple[int, ...]) -> None:
         os.nice(NICENESS)
     torch.set_num_threads(1)
     try:
-        viewer = Viewer(np.frombuffer(shared, np.uint8).reshape(shape))
+        viewer = Viewer()
     except HoloserveError as error:
         pipe.send(error)
         return
-    with contextlib.suppress(EOFError, ConnectionError):  # the server is gone
+    with contextlib.suppress(EOFError, OSError):  # the server is gone
         pipe.send(None)
         viewer.run(pipe)

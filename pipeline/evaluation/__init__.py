@@ -1,0 +1,1 @@
+"""Comparing encoders on pictures, in simulation."""

@@ -1,0 +1,126 @@
+"""The contenders, and one picture's trip through each."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from holoserve.models.double_phase import textbook_phase
+from holoserve.optics.beam import Beam
+from holoserve.optics.far_field import paper_support
+from holoserve.optics.levels import Levels, levels_to_light
+from holoserve.optics.pictures import fit, linear_light
+from holoserve.optics.propagation import propagate
+from holoserve.pipeline.evaluation import scoring
+from holoserve.pipeline.evaluation.scoring import Outcome, Scores
+from holoserve.pipeline.pipeline import Pipeline
+from holoserve.pipeline.rig import Rig
+from holoserve.protocol.errors import HoloserveError
+
+# Light over that of plain double phase, which gives its brightest pixel full scale.
+PAPER_BRIGHTNESS = 1.59
+BRIGHTNESSES = (1.0, 1.25, PAPER_BRIGHTNESS, 2.0, 2.5, 3.0)
+LEAST_SIDE = 96
+ORAP_SETTINGS: dict[str, dict[str, Any]] = {
+    "orap": {},
+    "orap, refine 2": {"refine": 2},
+    "orap, smooth, refine 8": {"start": "smooth", "refine": 8},
+    "orap, cycle 4": {"cycle": 4},
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    picture: Tensor  # the part that was scored, in linear light
+    outcomes: dict[str, Outcome]
+    curves: dict[str, list[Scores]]  # one for each of BRIGHTNESSES
+
+
+def covering(light: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Turned and cropped to fill `shape`, since black bars would flatter every score."""
+    if (light.shape[1] - light.shape[2]) * (shape[0] - shape[1]) < 0:
+        light = light.rot90(1, (1, 2))
+    scale = min(light.shape[1] / shape[0], light.shape[2] / shape[1])
+    rows, columns = (max(1, round(scale * length)) for length in shape)
+    top, left = (light.shape[1] - rows) // 2, (light.shape[2] - columns) // 2
+    return fit(light[:, top : top + rows, left : left + columns], shape, aspect=columns / rows)
+
+
+def field_for(target: Tensor, beams: Sequence[Beam], distance_mm: float) -> Tensor:
+    """The field, with a peak of 1 and no band limit, that brings a (C, H, W) target into focus at that distance."""
+    planes = zip(target, beams, strict=True)
+    field = torch.stack([propagate(plane, replace(beam, iris=None), -distance_mm) for plane, beam in planes])
+    return field / field.abs().max()
+
+
+class Comparison:
+    """Uses the rig's panel, lasers, iris and models, on an ideal panel."""
+
+    def __init__(self, rig: Rig, distance_mm: float) -> None:
+        if min(rig.panel) < LEAST_SIDE:
+            raise HoloserveError("bad_rig", f"The panel is too small to score. Give it {LEAST_SIDE} pixels each way.")
+        plain = {"refine": 0, "layout": "paper", "start": "mask", "cycle": 1, "masks": []}
+        self._rig = rig = rig.merged(encoder=plain, calibration={"lut": [], "wavefront": []})
+        self._distance_mm = distance_mm
+        self._dpm = Pipeline(rig.merged(encoder={"name": "dpm"}))
+        self._dpm.check("image", [[0.0]], distance_mm=distance_mm)
+        self._network = Pipeline(rig.merged(encoder={"name": "shuffleresnet"}))
+        self._near: dict[str, Callable[[Tensor], Levels]] = {
+            "textbook double phase": self._textbook,
+            "band-limited double phase": lambda field: self._textbook(scoring.behind_iris(field, rig.beams)),
+            "dpm": _at_full_scale(self._dpm),
+            "shuffleresnet": _at_full_scale(self._network),
+            "shuffleresnet, refine 3": _at_full_scale(self._network.reconfigured({"encoder": {"refine": 3}})),
+        }
+        self._far = {
+            name: Pipeline(rig.merged(encoder={"name": "orap", **settings})) for name, settings in ORAP_SETTINGS.items()
+        }
+
+    def run(self, srgb: NDArray[Any]) -> Result | None:
+        """None for a picture that is black, where no score has a meaning."""
+        beams = self._rig.beams
+        picture = covering(linear_light(srgb, len(beams)), self._rig.panel).expand(len(beams), -1, -1)
+        if not centre(picture).any():
+            return None
+        field = field_for(picture.sqrt(), beams, self._distance_mm)
+
+        def judge(light: Tensor) -> Outcome:
+            intensity = scoring.in_focus(light, beams, self._distance_mm)
+            return scoring.picture_outcome(
+                centre(intensity), centre(picture), scoring.field_scores(light, field, beams)
+            )
+
+        outcomes, curves = {"plain double phase": judge(levels_to_light(self._textbook(field)))}, {}
+        for name, encode in self._near.items():
+            lights = {brightness: levels_to_light(encode(field * brightness**0.5)) for brightness in BRIGHTNESSES}
+            curves[name] = [scoring.field_scores(light, field, beams) for light in lights.values()]
+            outcomes[name] = judge(lights[PAPER_BRIGHTNESS])
+        outcomes["shuffleresnet, auto"] = judge(levels_to_light(self._network.encode("field", field)))
+        passed = centre(scoring.in_focus(field, beams, self._distance_mm))
+        outcomes["the iris alone"] = scoring.picture_outcome(passed, centre(picture), {})
+        return Result(centre(picture), outcomes | self._far_outcomes(picture), curves)
+
+    def _textbook(self, field: Tensor) -> Levels:
+        return self._dpm.encode("phase", textbook_phase(field))
+
+    def _far_outcomes(self, picture: Tensor) -> dict[str, Outcome]:
+        support = paper_support(self._rig.panel)
+        small, outcomes = covering(picture, support.shape), {}
+        for name, pipeline in self._far.items():
+            intensity = scoring.far_intensity(pipeline.encode("field", small.sqrt() + 0j), support)
+            efficiency = {"efficiency": float(intensity.sum((1, 2)).mean())}
+            outcomes[name] = scoring.picture_outcome(centre(intensity), centre(small), efficiency)
+        return outcomes
+
+
+def _at_full_scale(pipeline: Pipeline) -> Callable[[Tensor], Levels]:
+    return lambda field: pipeline.encode("field", field, full_scale=1)
+
+
+def centre(picture: Tensor) -> Tensor:
+    """Less an eighth at each edge, where light has walked off the panel."""
+    rows, columns = picture.shape[1] // 8, picture.shape[2] // 8
+    return picture[:, rows:-rows, columns:-columns]
