@@ -11,6 +11,7 @@ from holoserve.optics.levels import Field, Floats
 from holoserve.optics.parallel import kernel, over_rows
 
 SAMPLES = 4096  # for each colour
+BRIGHTEST = 1.35  # of full scale. Encoders aim this high, as a small highlight can borrow light from around it
 SPECK_AREA = 0.05  # of the frame, at most
 CLIPPED_SHARE = 10 ** (-35 / 10)  # of the frame's energy that "auto" may lose to saturation
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from holoserve.models.exposure import Reading, auto_full_scale, body_level, row_peaks, sample
+from holoserve.models.exposure import BRIGHTEST, Reading, auto_full_scale, body_level, row_peaks, sample
 from holoserve.models.refinement import refine_near_field
 from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.constant_phase import centring_rotation
@@ -64,7 +64,7 @@ class NearFieldEncoder:
             self._channels[laser](field, gain, Quantiser() if self._refine else quantiser, levels[laser])
             if self._refine:
                 wanted = torch.from_numpy(field) * complex(gain)
-                wanted /= wanted.abs().clamp_(min=1)
+                wanted /= wanted.abs().div_(BRIGHTEST).clamp_(min=1)
                 light = levels_to_light(levels[laser]).neg_()  # back from mid-stroke
                 light = refine_near_field(light, wanted, self._beams[laser].iris or 1, self._refine)
                 store_light(light.numpy(), quantiser, levels[laser])

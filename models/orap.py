@@ -18,6 +18,7 @@ from holoserve.optics.levels import Field, Floats, Levels, Quantiser, store_ligh
 from holoserve.optics.pictures import fit
 
 REFINED_SHARE = 0.9  # of the amplitude; refinement needs the rest, outside the picture, to cancel the speckle
+REFINED_SMOOTH_SHARE = 0.92  # there is less to cancel
 SURE_SHARE = 0.87  # what any picture can get: speckle keeps sqrt(pi) / 2
 STEADY_SHARE = 0.86  # a "smooth" stream leaves a speck a little light, which it would otherwise take from the rest
 
@@ -67,9 +68,8 @@ class OrapEncoder:
                 self._fill_unit_field(refresh, laser, far, strengths[laser])
             samples = sample(self._fields.numpy())
             if refresh == 0:  # if one colour asks for more light than there is, all are dimmed alike
-                most = REFINED_SHARE if self._refine else 1
                 lit = [(strength, values) for strength, values in zip(strengths, samples, strict=True) if strength]
-                full_scale = max([full_scale or 0, *(rms / min(picture_share(values), most) for rms, values in lit)])
+                full_scale = max([full_scale or 0, *(rms / self._largest_share(values) for rms, values in lit)])
             full_scale = full_scale or 1.0
             for laser, (field, support) in enumerate(zip(self._fields, self.supports, strict=True)):
                 carrier = carrier_rows(samples[laser], strengths[laser] / full_scale, support.panel[1])
@@ -81,6 +81,11 @@ class OrapEncoder:
                     carrier[:] = 0
                 store_light(field.numpy(), quantisers[laser], levels[laser], carrier)
         return full_scale or 1.0
+
+    def _largest_share(self, samples: Field) -> float:
+        if not self._refine:
+            return picture_share(samples)
+        return REFINED_SHARE if self._masks else REFINED_SMOOTH_SHARE
 
     def _evened(self, targets: list[Tensor]) -> list[Tensor]:
         pairs = zip(targets, self._envelopes, strict=True)

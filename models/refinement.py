@@ -6,7 +6,7 @@ from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import fresh_field
 from holoserve.optics.iris import through_iris_
 
-MOMENTUM = 0.8
+MOMENTUM, STEP = 0.8, 1.25  # a step of 1.38 would be unstable
 
 
 def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) -> Tensor:
@@ -14,7 +14,7 @@ def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) ->
     previous = light
     for _ in range(steps):
         ahead = previous.lerp(light, 1 + MOMENTUM)
-        previous, light = light, ahead.sub_(through_iris_(ahead - wanted, iris)).sgn_()
+        previous, light = light, ahead.sub_(through_iris_(ahead - wanted, iris), alpha=STEP).sgn_()
     return light
 
 

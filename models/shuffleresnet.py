@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
+from holoserve.models.exposure import BRIGHTEST
 from holoserve.models.onnx_model import OnnxModel
 from holoserve.optics.levels import Field, Floats, Levels, Quantiser, f32, store_planes
 from holoserve.optics.parallel import kernel, run_jobs
 
 TILE = (280, 500)  # at most; the network's working set then stays in the CPU's cache
-BRIGHTEST = 1.35  # the amplitude that training goes up to
 
 
 @kernel

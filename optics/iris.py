@@ -9,11 +9,14 @@ from holoserve.optics.beam import Shape, frequencies
 from holoserve.optics.fourier import filter_
 
 
+def inside_iris(fy: Tensor, fx: Tensor, iris: float) -> Tensor:
+    return fy**2 + fx**2 <= (iris / 2) ** 2
+
+
 @lru_cache(maxsize=6)
 def passband(shape: Shape, iris: float) -> Tensor:
     """1 for the frequencies that pass and 0 for the rest, in FFT order."""
-    fy, fx = frequencies(shape)
-    return (fy**2 + fx**2 <= (iris / 2) ** 2).to(torch.complex64)  # or each use would convert it
+    return inside_iris(*frequencies(shape), iris).to(torch.complex64)  # or each use would convert it
 
 
 def through_iris_(field: Tensor, iris: float) -> Tensor:

@@ -4,13 +4,13 @@ import math
 import threading
 
 import torch
-from cachetools import LRUCache, cached
+from cachetools import RRCache, cached
 from scipy.fft import next_fast_len
 from torch import Tensor
 
 from holoserve.optics.beam import Beam, Shape, frequencies
 from holoserve.optics.fourier import filter_, fresh_field
-from holoserve.optics.iris import passband
+from holoserve.optics.iris import inside_iris
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
 CACHE_BYTES = 512 * 2**20
@@ -32,10 +32,12 @@ def _fast_length(least: int) -> int:
     return _fast_length(length + 1) if length % 256 == 0 else length
 
 
-@cached(LRUCache(CACHE_BYTES, getsizeof=lambda transfer: transfer.nbytes), lock=threading.Lock())
+# Evicting at random keeps some hits when a frame's layers cycle through more than fit.
+@cached(RRCache(CACHE_BYTES, getsizeof=lambda transfer: transfer.nbytes), lock=threading.Lock())
 def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float) -> Tensor:
     """exp(+i (kz - k) z) on `grid` for a field of `shape`, without the waves that would wrap round into it."""
     fy, fx = frequencies(grid)
+    fy, fx = fy[: grid[0] // 2 + 1], fx[:, : grid[1] // 2 + 1]  # it is even, so one quadrant is enough
     distance_px = beam.to_pixels(distance_mm)
     fz_squared = beam.wavelength_px**-2 - fy**2 - fx**2
     fz = fz_squared.clamp(min=0).sqrt()
@@ -45,7 +47,10 @@ def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float)
     # Only the fraction of a turn is rounded to single precision.
     phase = ((fz - 1 / beam.wavelength_px) * distance_px).frac_().float() * math.tau
     transfer = torch.complex(phase.cos(), phase.sin()).mul_(passes)
-    return transfer if beam.iris is None else transfer.mul_(passband(grid, beam.iris))
+    if beam.iris is not None:
+        transfer *= inside_iris(fy, fx, beam.iris)
+    rows, columns = (torch.minimum(torch.arange(length), length - torch.arange(length)) for length in grid)
+    return torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, transfer))
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:

@@ -1,6 +1,7 @@
 """The mock's window, in a process of its own."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -21,7 +22,7 @@ from holoserve.server.displays.screens import list_screens
 
 SIZE = (1200, 440)
 REDRAW_S = 1 / 30
-NICENESS = 10  # at 19 it would freeze while the encoder is busy
+REST = 4  # times a long simulation's own time: priority doesn't stop it crowding the cache and the memory bus
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,21 @@ class Viewer:
         self._focus_mm, self._caption, self._stale = DEFAULT_DISTANCE_MM, "", False
 
     def run(self, pipe: Connection) -> None:
-        pipe.send("next")
+        ask_at = 0.0
         while not self._window.has_exit:
-            updated = pipe.poll(REDRAW_S)
-            started = time.monotonic()
+            if time.monotonic() >= ask_at:
+                pipe.send("next")
+                ask_at = math.inf
+            updated = pipe.poll(min(REDRAW_S, max(0, ask_at - time.monotonic())))
+            started, work_s = time.monotonic(), time.process_time()
             if updated:
                 self._take(pipe.recv())
             self._window.dispatch_events()
             if self._stale and self._simulator:
                 self._draw(self._simulator)
             if updated:
-                time.sleep(max(0, started + REDRAW_S - time.monotonic()))
-                pipe.send("next")
+                rest_s = REST * max(0, time.process_time() - work_s - REDRAW_S)
+                ask_at = max(started + REDRAW_S, time.monotonic() + rest_s)
 
     def _take(self, update: Update) -> None:
         if update.cycle is not None:
@@ -95,10 +99,10 @@ def run_viewer(pipe: Connection) -> None:
     """Send None once the window is open, or the error; then ask for each update."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
     # Before OpenGL starts its threads: on Linux each thread has its own priority, which new ones inherit.
-    if sys.platform == "win32":
-        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    if sys.platform == "linux":  # merely nice, it would still hold a core when the encoder wakes
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     else:
-        os.nice(NICENESS)
+        psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
     torch.set_num_threads(1)
     try:
         viewer = Viewer()
