@@ -59,7 +59,6 @@ class Method:
     network: Callable[[float], Network]  # from the iris
     field: Callable[[np.random.Generator, Photograph], Tensor] = paper_field
     loss: Callable[[Recipe, Tensor, Tensor, float], Tensor] = paper_loss
-    learning_rate: float = 3e-3
     steps: int = 3000
 
     @property
@@ -68,7 +67,7 @@ class Method:
 
 
 METHODS = {
-    "ours": Method(ShuffleResnet, any_field, in_band_loss, learning_rate=6e-3, steps=12_000),
+    "ours": Method(ShuffleResnet, any_field, in_band_loss, steps=12_000),
     "paper": Method(lambda iris: PaperResnet()),
     "paper-no-shuffle": Method(lambda iris: PaperResnet(shuffle=1)),
     "paper-unet": Method(lambda iris: UNet()),

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from torch import Tensor
 
+from holoserve.models.exposure import BRIGHTEST
 from holoserve.optics.beam import Beam, frequencies
 from holoserve.optics.fourier import filter_
 from holoserve.optics.pictures import fit, linear_light
@@ -119,4 +120,4 @@ def any_field(random: np.random.Generator, photograph: Photograph) -> Tensor:
     if random.random() < 0.95:
         beam = Beam(random.uniform(440, 660), random.choice(PITCHES_UM))
         field = propagate(field, beam, round(float(random.choice([-60, 60]) * random.random() ** 2), 1))
-    return field * (random.uniform(0.5, 1.35) / field.abs().max().clamp(min=0.02))
+    return field * (random.uniform(0.8, BRIGHTEST) / field.abs().max().clamp(min=0.02))

@@ -16,7 +16,8 @@ from holoserve.optics.iris import through_iris_
 from holoserve.protocol.errors import HoloserveError
 
 SCENES, BATCH, CROP = 1500, 8, 64  # for each process
-WARM_UP_STEPS, SAVE_EVERY_STEPS = 100, 200
+LEARNING_RATE, WARM_UP_STEPS = 3e-3, 100
+SAVE_EVERY_STEPS = 200
 
 
 def _scene_bank(recipe: Recipe, pictures: Sequence[PictureReader], rank: int) -> Tensor:
@@ -53,7 +54,7 @@ def train(run: Run, checkpoint: Path, pictures: Sequence[PictureReader] = ()) ->
     with tqdm(steps, "training", recipe.steps, initial=run.steps_done, disable=rank > 0, mininterval=1) as progress:
         for step in progress:
             schedule = min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
-            run.optimiser.param_groups[0]["lr"] = method.learning_rate * schedule
+            run.optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
             fields = _batch(bank, np.random.default_rng([recipe.seed, rank, step, 1]))
             loss = method.loss(recipe, _light(network, fields), fields, step / recipe.steps)
             run.optimiser.zero_grad()
