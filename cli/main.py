@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     orap = command("orap:orap", "optimise ORAP masks for a rig")
     orap.add_argument("--rig", type=Path, metavar="FILE")
     orap.add_argument("-o", "--output", type=Path, required=True, metavar="MASKS.npz")
-    orap.add_argument("--method", default="mse", help="gs, or a loss: mse (the default), psnr, correlation or ssim")
+    orap.add_argument("--method", default="pictures", help="pictures (the default), gs, mse, psnr, correlation or ssim")
     orap.add_argument("--iterations", type=_positive, default=50, help="default: %(default)s")
     orap.add_argument("--support", type=_positive, nargs=2, metavar=("W", "H"), help="centred (default: the layout's)")
     orap.add_argument("--count", type=_positive, metavar="N", help="masks for each laser (default: the rig's cycle)")

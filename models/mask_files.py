@@ -13,7 +13,7 @@ import platformdirs
 import torch
 from torch import Tensor
 
-from holoserve.models.mask_optimisation import optimise_mask
+from holoserve.models.mask_optimisation import DEFAULT_METHOD, optimise_mask
 from holoserve.optics.far_field import Support
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
@@ -61,11 +61,11 @@ def read_masks(path: Path) -> list[Mask]:
 def cached_mask(support: Support, seed: int) -> Mask:
     """The default mask. It is optimised once and kept on disk; a damaged file is made again."""
     folder = Path(os.environ.get("HOLOSERVE_CACHE") or platformdirs.user_cache_dir("holoserve"))
-    path = folder / f"orap_{'_'.join(map(str, (*_numbers(support), seed)))}.npz"
+    path = folder / f"orap_{DEFAULT_METHOD}_{'_'.join(map(str, (*_numbers(support), seed)))}.npz"
     with contextlib.suppress(HoloserveError):
         return read_masks(path)[0]
     log.info("Optimising an ORAP mask for %d x %d samples. This is done once.", *support.shape[::-1])
     mask = Mask(support, optimise_mask(support, seed=seed))
     with contextlib.suppress(OSError):  # a full disk costs only the next start's time
-        write_masks(path, [mask], "mse")
+        write_masks(path, [mask], DEFAULT_METHOD)
     return mask

@@ -1,17 +1,21 @@
 """Making the phases that ORAP puts on its picture: optimised random masks, or a smooth one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from holoserve.optics import metrics
 from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import transform_
 
-ITERATIONS, LEARNING_RATE = 50, 0.3
+DEFAULT_METHOD, ITERATIONS = "pictures", 50
+LEARNING_RATE, PICTURE_RATE = 0.3, 0.2
+PICTURE_SHARE = 0.95  # of the amplitude, which is about what a hologram gets into its support
 
 # Each compares the far field's amplitude with an evenly lit support.
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -20,39 +24,84 @@ LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "correlation": lambda actual, wanted: 1 - metrics.correlation(actual, wanted),
     "ssim": lambda actual, wanted: 1 - metrics.ssim(actual[None], wanted[None]),
 }
-METHODS = ("gs", *LOSSES)
+PAPER_METHODS = ("gs", *LOSSES)
+METHODS = (DEFAULT_METHOD, *PAPER_METHODS)
 
 
-def optimise_mask(support: Support, method: str = "mse", iterations: int = ITERATIONS, seed: int = 0) -> Tensor:
-    """Find a hologram that lights the support evenly. Its far-field phase, in radians, is the mask."""
-    mask = torch.rand(support.shape, generator=torch.Generator().manual_seed(seed)) * math.tau
+class _Transform(torch.autograd.Function):
+    """To the far field or back, differentiably. Each way is the other's adjoint."""
+
+    @staticmethod
+    def forward(context: Any, field: Tensor, support: Support, outwards: bool) -> Tensor:
+        context.back = support, not outwards
+        return support.from_panel_(field.detach().clone()) if outwards else support.to_panel(field.detach())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _Transform.apply(gradients[0].resolve_conj(), *context.back), None, None
+
+
+def _phasors(radians: Tensor) -> Tensor:
+    return torch.complex(radians.cos(), radians.sin())
+
+
+def optimise_mask(
+    support: Support, method: str = DEFAULT_METHOD, iterations: int = ITERATIONS, seed: int = 0
+) -> Tensor:
+    """In radians. In the paper's methods, it is the far-field phase of a hologram that lights the support evenly."""
+    random = torch.Generator().manual_seed(seed)
+    if method == "pictures":
+        return _fit_to_pictures(optimise_mask(support, "mse", iterations * 2 // 5, seed), support, iterations, random)
+    mask = torch.rand(support.shape, generator=random) * math.tau
     if iterations == 0:
         return mask
-    light = support.to_panel(torch.polar(torch.ones(support.shape), mask)).sgn_()
+    light = support.to_panel(_phasors(mask)).sgn_()
     if method == "gs":
         for _ in range(iterations - 1):
             light = support.to_panel(support.from_panel_(light).sgn_(), light).sgn_()
     else:
-        light = _descend(light.angle(), support, method, iterations)
+        light = _light_evenly(light.angle(), support, method, iterations)
     return support.from_panel_(light).angle()
 
 
-def _descend(phase: Tensor, support: Support, method: str, iterations: int) -> Tensor:
+def _descend(radians: Tensor, loss: Callable[[Tensor], Tensor], rates: Iterable[float]) -> Tensor:
+    optimiser = torch.optim.Adam([radians.requires_grad_()])
+    for rate in rates:
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        # Scaled up from a mean, or on a large panel the gradients would sink under Adam's epsilon.
+        (loss(_phasors(radians)) * radians.numel()).backward()
+        optimiser.step()
+    return radians.detach()
+
+
+def _far_amplitude(light: Tensor, seen: Support, support: Support) -> Tensor:
+    far: Tensor = _Transform.apply(light, seen, True)
+    return far.abs() / support.full_amplitude
+
+
+def _light_evenly(radians: Tensor, support: Support, method: str, iterations: int) -> Tensor:
     # Correlation with a constant means nothing, so that loss also sees the dark around the support.
     seen = Support.whole(support.panel) if method == "correlation" else support
     wanted = torch.zeros(seen.shape)
     wanted[support.within(seen)] = 1
-    optimiser = torch.optim.Adam([phase], LEARNING_RATE)
-    for _ in range(iterations):
-        light = torch.complex(phase.cos(), phase.sin())
-        far = seen.from_panel_(light.clone()).requires_grad_()
-        loss = LOSSES[method](far.abs() / support.full_amplitude, wanted)
-        # Scaled up from a mean, or on a large panel the gradients would sink under Adam's epsilon.
-        (gradient,) = torch.autograd.grad(loss * phase.numel(), far)
-        # The transform is unitary, so going back to the panel carries the gradient there.
-        phase.grad = seen.to_panel(gradient).mul_(light.conj()).imag.contiguous()
-        optimiser.step()
-    return torch.complex(phase.cos(), phase.sin())
+
+    def loss(light: Tensor) -> Tensor:
+        return LOSSES[method](_far_amplitude(light, seen, support), wanted)
+
+    return _phasors(_descend(radians, loss, [LEARNING_RATE] * iterations))
+
+
+def _fit_to_pictures(mask: Tensor, support: Support, iterations: int, random: torch.Generator) -> Tensor:
+    """Go on through the whole encoder, with a new random shading each step: real pictures aren't even."""
+
+    def loss(phasors: Tensor) -> Tensor:
+        shading = functional.interpolate(torch.rand(1, 1, 4, 4, generator=random), support.shape, mode="bilinear")[0, 0]
+        shading *= PICTURE_SHARE / shading.square().mean().sqrt()
+        light = _Transform.apply(phasors * shading, support, False).sgn()
+        return LOSSES["mse"](_far_amplitude(light, support, support), shading)
+
+    return _descend(mask, loss, (PICTURE_RATE * (1 - step / iterations) for step in range(iterations)))
 
 
 def _matched_lens(power: Tensor, samples: Tensor, length: int) -> Tensor:

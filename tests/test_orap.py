@@ -5,7 +5,7 @@ from physics import RGB_NM, amplitude_of, far_intensity, psnr, scene
 from scipy import ndimage
 
 from holoserve.models import mask_files
-from holoserve.models.mask_optimisation import METHODS, optimise_mask
+from holoserve.models.mask_optimisation import PAPER_METHODS, optimise_mask
 from holoserve.optics.far_field import paper_support
 from holoserve.pipeline import Pipeline, load_rig
 
@@ -133,8 +133,8 @@ def test_a_mask_is_optimised_once_and_again_only_if_its_file_is_damaged(tmp_path
         assert (from_disk(support) == mask).all() and path.read_bytes() != damaged
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_makes_a_mask_that_lights_its_support_evenly(method):
+@pytest.mark.parametrize("method", PAPER_METHODS)
+def test_each_of_the_papers_methods_makes_a_mask_that_lights_its_support_evenly(method):
     def contrast(iterations):
         mask = optimise_mask(paper_support((192, 256), (90, 130)), method, iterations).numpy()
         phase = np.angle(np.fft.ifft2(np.fft.ifftshift(np.pad(np.exp(1j * mask), [(51, 51), (63, 63)]))))
@@ -142,6 +142,19 @@ def test_every_method_makes_a_mask_that_lights_its_support_evenly(method):
         return light.std() / light.mean()
 
     assert contrast(50) < (0.75 if method == "ssim" else 0.6) * contrast(0)  # the weakest loss, as in the paper
+
+
+def test_the_default_mask_beats_the_papers_best_as_a_camera_sees_it():
+    picture = scene(128, 192, seed=5)[..., 1]
+
+    def score(method):
+        far = amplitude_of(picture) * np.exp(1j * optimise_mask(paper_support((256, 384)), method).numpy())
+        phase = np.angle(np.fft.ifft2(np.fft.ifftshift(np.pad(far, [(0, 0), (64, 64), (96, 96)]))))
+        fine = np.abs(np.fft.fftshift(np.fft.fft2(np.exp(1j * phase[0]), (768, 1152)))) ** 2
+        pixels, wanted = np.sqrt(ndimage.uniform_filter(fine, 3)[192:576:3, 288:864:3]), amplitude_of(picture)
+        return psnr(pixels * np.sum(pixels * wanted) / np.sum(pixels**2), wanted)
+
+    assert score("pictures") > score("mse") + 0.2
 
 
 def test_a_cycle_of_masks_averages_speckle_away():
