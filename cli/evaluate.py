@@ -60,7 +60,8 @@ def _advice(means: dict[str, Scores]) -> str:
 
 def evaluate(options: Namespace) -> None:
     output: Path = options.output
-    paths = [path for path in list_pictures(options.folder) if not path.resolve().is_relative_to(output.resolve())]
+    own = {path.resolve() for pattern in ("crops-*.png", "brightness.png") for path in output.glob(pattern)}
+    paths = [path for path in list_pictures(options.folder) if path.resolve() not in own]
     rig = load_rig(options.rig) if options.rig else Rig().merged(slm={"width": 768, "height": 512})
     comparison, pictures, curves = Comparison(rig, options.distance_mm), {}, []
     for number, path in enumerate(tqdm(paths[: options.count], "pictures"), start=1):
@@ -72,9 +73,7 @@ def evaluate(options: Namespace) -> None:
         curves.append(result.curves)
         plot_crops(output / f"crops-{number:03}.png", label, result)
     if not pictures:
-        raise HoloserveError(
-            "bad_file", f"{options.folder} has no picture to score that is outside {output} and not black."
-        )
+        raise HoloserveError("bad_file", f"{options.folder} has nothing to score. Add a picture that isn't black.")
     means = {name: _mean([scores[name] for scores in pictures.values()]) for name in next(iter(pictures.values()))}
     mean_curves = {
         name: [_mean(list(point)) for point in zip(*(curve[name] for curve in curves), strict=True)]

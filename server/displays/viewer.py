@@ -99,10 +99,10 @@ def run_viewer(pipe: Connection) -> None:
     """Send None once the window is open, or the error; then ask for each update."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
     # Before OpenGL starts its threads: on Linux each thread has its own priority, which new ones inherit.
+    psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
     if sys.platform == "linux":  # merely nice, it would still hold a core when the encoder wakes
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    else:
-        psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
+        with contextlib.suppress(OSError):  # some sandboxes refuse
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     torch.set_num_threads(1)
     try:
         viewer = Viewer()
