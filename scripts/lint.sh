@@ -16,4 +16,4 @@ for marker in */__init__.py; do
 done
 cd build/namespace
 mypy --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" -p holoserve
-lint-imports --config "$root/pyproject.toml" --no-cache --no-logo
+lint-imports --no-cache --no-logo "$root/pyproject.toml"
