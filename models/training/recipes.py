@@ -13,7 +13,7 @@ from holoserve.models.paper_networks import PaperResnet, UNet
 from holoserve.models.training.scenes import Photograph, any_field, paper_field
 from holoserve.optics.iris import through_iris_
 
-EDGE = 6  # pixels of each crop that the loss leaves out
+EDGE = 6  # pixels of each crop that our loss leaves out; the paper's covers the whole frame
 ERROR_FLOOR = 3e-5  # near the noise of 8-bit levels, so that easy scenes stop pulling
 EPOCHS, SUPERVISED_EPOCHS, DECAY = 400, 10, 0.95  # the paper's schedule, stretched over a run; it gives no decay
 
@@ -33,13 +33,14 @@ class Recipe:
 
 
 def _power(field: Tensor) -> Tensor:
-    """The mean over each of (N, H, W) fields, away from its edge."""
-    return 2 * torch.view_as_real(field[:, EDGE:-EDGE, EDGE:-EDGE]).square().mean((1, 2, 3))
+    """The mean over each of (N, H, W) fields."""
+    return 2 * torch.view_as_real(field).square().mean((1, 2, 3))
 
 
 def in_band_loss(recipe: Recipe, light: Tensor, fields: Tensor, progress: float) -> Tensor:
     """The squared error behind the iris, in dB for each field so that dark and bright scenes count alike."""
-    return 10 * (_power(through_iris_(light - fields, recipe.iris)) + ERROR_FLOOR).log10().mean()
+    error = through_iris_(light - fields, recipe.iris)[:, EDGE:-EDGE, EDGE:-EDGE]
+    return 10 * (_power(error) + ERROR_FLOOR).log10().mean()
 
 
 def supervised_share(progress: float) -> float:
