@@ -8,9 +8,10 @@ from holoserve.optics.levels import Levels
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
-from holoserve.server.displays.viewer import Update, run_viewer
+from holoserve.server.displays.viewer import REDRAW_S, Update, run_viewer
 
 CAPTION_EVERY_S = 0.5
+BUSY_SHARE = 0.9
 
 
 class MockDisplay(Display):
@@ -28,7 +29,7 @@ class MockDisplay(Display):
             raise fault
         self._sender = ThreadPoolExecutor(1, "holoserve-mock")  # the viewer reads when it has the time
         self._sent_simulator: Simulator | None = None
-        self._sent_at, self._sent_caption = 0.0, ""
+        self._sent_at, self._sent_caption, self._busy = 0.0, "", False
         self.present(idle[None], simulator)
 
     def present(self, cycle: Levels, simulator: Simulator) -> None:
@@ -59,7 +60,10 @@ class MockDisplay(Display):
             latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
             self._sent_at = time.monotonic()
             self._sent_caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
+            self._busy = figures["fps"] * max(latency_ms / 1e3, REDRAW_S) > BUSY_SHARE
         simulator = None if self._simulator is self._sent_simulator else self._simulator
-        update = Update(None if self._unsent is None else self._unsent.copy(), simulator, self._sent_caption)
+        update = Update(
+            None if self._unsent is None else self._unsent.copy(), simulator, self._sent_caption, self._busy
+        )
         self._unsent, self._sent_simulator = None, self._simulator
         return update

@@ -22,7 +22,7 @@ from holoserve.server.displays.screens import list_screens
 
 SIZE = (1200, 440)
 REDRAW_S = 1 / 30
-REST = 4  # times a long simulation's own time: priority doesn't stop it crowding the cache and the memory bus
+REST = 4  # times the work of a picture: priority doesn't stop it crowding the cache and the memory bus
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Update:
     cycle: Levels | None  # only when there is a new frame
     simulator: Simulator | None  # only when the rig has changed
     caption: str
+    server_busy: bool  # frames come back to back, or faster than they can be drawn
 
 
 class Viewer:
@@ -55,13 +56,13 @@ class Viewer:
                 ask_at = math.inf
             updated = pipe.poll(min(REDRAW_S, max(0, ask_at - time.monotonic())))
             started, work_s = time.monotonic(), time.process_time()
-            if updated:
-                self._take(pipe.recv())
+            if update := pipe.recv() if updated else None:
+                self._take(update)
             self._window.dispatch_events()
             if self._stale and self._simulator:
                 self._draw(self._simulator)
-            if updated:
-                rest_s = REST * max(0, time.process_time() - work_s - REDRAW_S)
+            if update:
+                rest_s = REST * max(0, time.process_time() - work_s - (0 if update.server_busy else REDRAW_S))
                 ask_at = max(started + REDRAW_S, time.monotonic() + rest_s)
 
     def _take(self, update: Update) -> None:
