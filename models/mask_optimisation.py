@@ -38,7 +38,12 @@ class _Transform(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _Transform.apply(gradients[0].resolve_conj(), *context.back), None, None
+        return _transformed(gradients[0].resolve_conj(), *context.back), None, None
+
+
+def _transformed(field: Tensor, support: Support, outwards: bool) -> Tensor:
+    result: Tensor = _Transform.apply(field, support, outwards)  # type: ignore[no-untyped-call]
+    return result
 
 
 def _phasors(radians: Tensor) -> Tensor:
@@ -76,8 +81,7 @@ def _descend(radians: Tensor, loss: Callable[[Tensor], Tensor], rates: Iterable[
 
 
 def _far_amplitude(light: Tensor, seen: Support, support: Support) -> Tensor:
-    far: Tensor = _Transform.apply(light, seen, True)
-    return far.abs() / support.full_amplitude
+    return _transformed(light, seen, outwards=True).abs() / support.full_amplitude
 
 
 def _light_evenly(radians: Tensor, support: Support, method: str, iterations: int) -> Tensor:
@@ -98,7 +102,7 @@ def _fit_to_pictures(mask: Tensor, support: Support, iterations: int, random: to
     def loss(phasors: Tensor) -> Tensor:
         shading = functional.interpolate(torch.rand(1, 1, 4, 4, generator=random), support.shape, mode="bilinear")[0, 0]
         shading *= PICTURE_SHARE / shading.square().mean().sqrt()
-        light = _Transform.apply(phasors * shading, support, False).sgn()
+        light = _transformed(phasors * shading, support, outwards=False).sgn()
         return LOSSES["mse"](_far_amplitude(light, support, support), shading)
 
     return _descend(mask, loss, (PICTURE_RATE * (1 - step / iterations) for step in range(iterations)))

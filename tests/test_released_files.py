@@ -1,0 +1,32 @@
+"""Files that a release wrote must go on opening, and giving the same light."""
+
+import numpy as np
+import torch
+from helpers import ROOT
+from physics import far_intensity, field_of, field_psnr, scene
+
+from holoserve.models.onnx_model import OnnxModel
+from holoserve.models.training.checkpoint import Run
+from holoserve.pipeline import Pipeline, load_rig
+
+FOLDER = ROOT / "tests/released/1"
+FIELD = field_of(scene(48, 64))[1:2]
+
+
+def as_ideal_levels(levels):
+    """On the panel that the sample's table and wavefront describe."""
+    return (levels * (7 / 255) - np.arange(64) / 10) * 128 / np.pi
+
+
+def test_a_version_1_rig_with_its_calibration_masks_and_model():
+    orap = Pipeline(load_rig(FOLDER / "rig.toml"))
+    support = far_intensity(as_ideal_levels(orap.encode("field", np.ones((24, 32), complex))))[0, 12:36, 16:48]
+    assert support.sum() > 0.9 and support.std() < 0.25 * support.mean()
+    network = orap.reconfigured({"encoder": {"name": "shuffleresnet"}})
+    assert field_psnr(as_ideal_levels(network.encode("field", FIELD, full_scale=1)), FIELD, 0.6) > 38
+
+
+def test_a_version_1_checkpoint_is_still_the_network_that_it_exported():
+    planes = np.stack([FIELD.real, FIELD.imag], 1)
+    light = Run.load(FOLDER / "checkpoint.pt").network(torch.from_numpy(planes)).detach().numpy()
+    assert np.abs(light - OnnxModel(FOLDER / "model.onnx").run(planes)).max() < 1e-3
