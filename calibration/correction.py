@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.calibration.response import Response, invert, read_response
-from holoserve.optics.beam import Shape
+from holoserve.optics.beam import Shape, phasors
 from holoserve.optics.levels import IDEAL_RESPONSE, TURN, Levels, Quantiser, levels_to_light
 from holoserve.protocol.errors import HoloserveError
 
@@ -53,5 +53,5 @@ class Correction:
         light = levels_to_light(levels, np.nan_to_num(self.response))
         if self.quantiser.wavefront.size:
             fault = torch.from_numpy(self.quantiser.wavefront).float() * (-math.tau / TURN)
-            light *= torch.complex(fault.cos(), fault.sin())
+            light *= phasors(fault)
         return light

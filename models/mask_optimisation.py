@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from holoserve.optics import metrics
+from holoserve.optics.beam import phasors
 from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import transform_
 
@@ -46,10 +47,6 @@ def _transformed(field: Tensor, support: Support, outwards: bool) -> Tensor:
     return result
 
 
-def _phasors(radians: Tensor) -> Tensor:
-    return torch.complex(radians.cos(), radians.sin())
-
-
 def optimise_mask(
     support: Support, method: str = DEFAULT_METHOD, iterations: int = ITERATIONS, seed: int = 0
 ) -> Tensor:
@@ -60,7 +57,7 @@ def optimise_mask(
     mask = torch.rand(support.shape, generator=random) * math.tau
     if iterations == 0:
         return mask
-    light = support.to_panel(_phasors(mask)).sgn_()
+    light = support.to_panel(phasors(mask)).sgn_()
     if method == "gs":
         for _ in range(iterations - 1):
             light = support.to_panel(support.from_panel_(light).sgn_(), light).sgn_()
@@ -75,7 +72,7 @@ def _descend(radians: Tensor, loss: Callable[[Tensor], Tensor], rates: Iterable[
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
         # Scaled up from a mean, or on a large panel the gradients would sink under Adam's epsilon.
-        (loss(_phasors(radians)) * radians.numel()).backward()
+        (loss(phasors(radians)) * radians.numel()).backward()
         optimiser.step()
     return radians.detach()
 
@@ -93,16 +90,16 @@ def _light_evenly(radians: Tensor, support: Support, method: str, iterations: in
     def loss(light: Tensor) -> Tensor:
         return LOSSES[method](_far_amplitude(light, seen, support), wanted)
 
-    return _phasors(_descend(radians, loss, [LEARNING_RATE] * iterations))
+    return phasors(_descend(radians, loss, [LEARNING_RATE] * iterations))
 
 
 def _fit_to_pictures(mask: Tensor, support: Support, iterations: int, random: torch.Generator) -> Tensor:
     """Go on through the whole encoder, with a new random shading each step: real pictures aren't even."""
 
-    def loss(phasors: Tensor) -> Tensor:
+    def loss(turned: Tensor) -> Tensor:
         shading = functional.interpolate(torch.rand(1, 1, 4, 4, generator=random), support.shape, mode="bilinear")[0, 0]
         shading *= PICTURE_SHARE / shading.square().mean().sqrt()
-        light = _transformed(phasors * shading, support, outwards=False).sgn()
+        light = _transformed(turned * shading, support, outwards=False).sgn()
         return LOSSES["mse"](_far_amplitude(light, support, support), shading)
 
     return _descend(mask, loss, (PICTURE_RATE * (1 - step / iterations) for step in range(iterations)))

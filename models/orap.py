@@ -12,6 +12,7 @@ from holoserve.models.exposure import Reading, body_level, sample
 from holoserve.models.mask_optimisation import smooth_mask
 from holoserve.models.refinement import refine_far_field_
 from holoserve.models.spare_light import carrier_rows, picture_share
+from holoserve.optics.beam import phasors
 from holoserve.optics.far_field import Support
 from holoserve.optics.layers import Layers
 from holoserve.optics.levels import Field, Floats, Levels, Quantiser, store_light
@@ -33,7 +34,7 @@ class OrapEncoder:
         self.supports, self._refine = supports, refine
         self.field_shape = min(support.shape for support in supports)
         self.cycle = max(1, len(masks))
-        self._masks = [[torch.complex(radians.cos(), radians.sin()) for radians in lasers] for lasers in masks]
+        self._masks = [[phasors(radians) for radians in lasers] for lasers in masks]
         self._aspect = columns / rows if in_angle else None
         self._envelopes = [support.envelope() if in_angle else None for support in supports]
         self._masked = [torch.empty(support.shape, dtype=torch.complex64) for support in supports]
@@ -60,6 +61,7 @@ class OrapEncoder:
     def encode(
         self, target: list[Tensor], full_scale: float | None, quantisers: Sequence[Quantiser], cycle: Levels
     ) -> float:
+        used = full_scale or 0.0
         if full_scale:
             target = [_saturated(far, full_scale) for far in target]
         strengths = [_rms(far) for far in target]
@@ -69,18 +71,17 @@ class OrapEncoder:
             samples = sample(self._fields.numpy())
             if refresh == 0:  # if one colour asks for more light than there is, all are dimmed alike
                 lit = [(strength, values) for strength, values in zip(strengths, samples, strict=True) if strength]
-                full_scale = max([full_scale or 0, *(rms / self._largest_share(values) for rms, values in lit)])
-            full_scale = full_scale or 1.0
+                used = max([used, *(rms / self._largest_share(values) for rms, values in lit)]) or 1.0
             for laser, (field, support) in enumerate(zip(self._fields, self.supports, strict=True)):
-                carrier = carrier_rows(samples[laser], strengths[laser] / full_scale, support.panel[1])
+                carrier = carrier_rows(samples[laser], strengths[laser] / used, support.panel[1])
                 if self._refine and strengths[laser]:
                     field[0::2] += torch.from_numpy(carrier[0])
                     field[1::2] += torch.from_numpy(carrier[1])
-                    amplitude = target[laser].abs() * (support.full_amplitude / full_scale)
+                    amplitude = target[laser].abs() * (support.full_amplitude / used)
                     refine_far_field_(field.sgn_(), amplitude, support, self._refine)
                     carrier[:] = 0
                 store_light(field.numpy(), quantisers[laser], levels[laser], carrier)
-        return full_scale or 1.0
+        return used
 
     def _largest_share(self, samples: Field) -> float:
         if not self._refine:

@@ -22,6 +22,11 @@ class Beam:
         return distance_mm * 1e3 / self.pitch_um
 
 
+def phasors(radians: Tensor) -> Tensor:
+    """exp(i radians)."""
+    return torch.complex(radians.cos(), radians.sin())
+
+
 def frequencies(shape: Shape) -> tuple[Tensor, Tensor]:
     """Cycles a pixel in FFT order and double precision: a column for y and a row for x."""
     fy, fx = (torch.fft.fftfreq(length, dtype=torch.float64) for length in shape)

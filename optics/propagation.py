@@ -8,7 +8,7 @@ from cachetools import RRCache, cached
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from holoserve.optics.beam import Beam, Shape, frequencies
+from holoserve.optics.beam import Beam, Shape, frequencies, phasors
 from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.iris import inside_iris
 
@@ -46,7 +46,7 @@ def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float)
         passes &= frequency.abs() * abs(distance_px) <= fz * (padded - length)
     # Only the fraction of a turn is rounded to single precision.
     phase = ((fz - 1 / beam.wavelength_px) * distance_px).frac_().float() * math.tau
-    transfer = torch.complex(phase.cos(), phase.sin()).mul_(passes)
+    transfer = phasors(phase).mul_(passes)
     if beam.iris is not None:
         transfer *= inside_iris(fy, fx, beam.iris)
     rows, columns = (torch.minimum(torch.arange(length), length - torch.arange(length)) for length in grid)

@@ -29,7 +29,7 @@ class MockDisplay(Display):
             raise fault
         self._sender = ThreadPoolExecutor(1, "holoserve-mock")  # the viewer reads when it has the time
         self._sent_simulator: Simulator | None = None
-        self._sent_at, self._sent_caption, self._busy = 0.0, "", False
+        self._captioned_at, self._caption, self._busy = 0.0, "", False
         self.present(idle[None], simulator)
 
     def present(self, cycle: Levels, simulator: Simulator) -> None:
@@ -39,7 +39,9 @@ class MockDisplay(Display):
     def keep_alive(self, statistics: Statistics) -> bool:
         """The viewer asks when it has drawn the last frame, so frames are skipped and never queued."""
         try:
-            if self._pipe.poll() and (self._unsent is not None or time.monotonic() > self._sent_at + CAPTION_EVERY_S):
+            if self._pipe.poll() and (
+                self._unsent is not None or time.monotonic() > self._captioned_at + CAPTION_EVERY_S
+            ):
                 self._pipe.recv()
                 self._sender.submit(self._pipe.send, self._update(statistics))
         except (EOFError, ConnectionError):
@@ -55,15 +57,13 @@ class MockDisplay(Display):
         self._sender.shutdown()
 
     def _update(self, statistics: Statistics) -> Update:
-        if time.monotonic() > self._sent_at + CAPTION_EVERY_S:
+        if time.monotonic() > self._captioned_at + CAPTION_EVERY_S:
             figures = statistics()
             latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
-            self._sent_at = time.monotonic()
-            self._sent_caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
+            self._captioned_at = time.monotonic()
+            self._caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
             self._busy = figures["fps"] * max(latency_ms / 1e3, REDRAW_S) > BUSY_SHARE
         simulator = None if self._simulator is self._sent_simulator else self._simulator
-        update = Update(
-            None if self._unsent is None else self._unsent.copy(), simulator, self._sent_caption, self._busy
-        )
+        update = Update(None if self._unsent is None else self._unsent.copy(), simulator, self._caption, self._busy)
         self._unsent, self._sent_simulator = None, self._simulator
         return update
