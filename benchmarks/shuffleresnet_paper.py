@@ -13,7 +13,7 @@ import numpy as np
 from common import HOLOSERVE, amplitudes, print_header, print_row
 
 from holoserve.models.double_phase import textbook_phase
-from holoserve.models.onnx_model import OnnxModel
+from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.optics import metrics
 from holoserve.optics.levels import levels_to_light
 from holoserve.pipeline import Pipeline, Rig

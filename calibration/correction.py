@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.calibration.response import Response, invert, read_response
@@ -16,7 +15,7 @@ from holoserve.optics.levels import IDEAL_RESPONSE, TURN, Levels, Quantiser, lev
 from holoserve.protocol.errors import HoloserveError
 
 
-def read_wavefront(path: Path, panel: Shape) -> NDArray[np.uint16]:
+def read_wavefront(path: Path, panel: Shape) -> Tensor:
     try:
         with path.open("rb") as file:
             radians = np.lib.format.read_array(file, allow_pickle=False)
@@ -30,7 +29,7 @@ def read_wavefront(path: Path, panel: Shape) -> NDArray[np.uint16]:
         remedy = f"Save radians with numpy.save, as floats of shape {panel}."
         raise HoloserveError("bad_calibration", f"Can't use the wavefront {path}: {error}. {remedy}") from None
     steps = np.rint(radians.astype(np.float64) % math.tau * (TURN / math.tau)) % TURN
-    return np.ascontiguousarray(steps, np.uint16)
+    return torch.from_numpy(np.ascontiguousarray(steps, np.uint16).view(np.int16))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +39,10 @@ class Correction:
 
     @classmethod
     def read(cls, lut: Path | None, wavefront: Path | None, panel: Shape) -> Self:
-        response, quantiser = IDEAL_RESPONSE, Quantiser()
+        response, quantiser = IDEAL_RESPONSE, Quantiser.ideal()
         if lut:
             response = read_response(lut)
-            quantiser = quantiser._replace(table=invert(response))
+            quantiser = quantiser._replace(table=torch.from_numpy(invert(response)))
         if wavefront:
             quantiser = quantiser._replace(wavefront=read_wavefront(wavefront, panel))
         return cls(response, quantiser)
@@ -51,7 +50,7 @@ class Correction:
     def light(self, levels: Levels) -> Tensor:
         """What leaves a panel that has exactly the faults that this corrects."""
         light = levels_to_light(levels, np.nan_to_num(self.response))
-        if self.quantiser.wavefront.size:
-            fault = torch.from_numpy(self.quantiser.wavefront).float() * (-math.tau / TURN)
+        if self.quantiser.wavefront.numel():
+            fault = self.quantiser.wavefront.float() * (-math.tau / TURN)
             light *= phasors(fault)
         return light

@@ -13,7 +13,7 @@ from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_ADDRESS, Kind, Wait
 from holoserve.server.displays import DISPLAYS
 
-EXTRAS = {"onnx": "train", "onnxscript": "train", "torchmetrics": "evaluate", "matplotlib": "evaluate"}
+EXTRAS = {"onnxscript": "train", "torchmetrics": "evaluate", "matplotlib": "evaluate"}
 
 
 def _positive(text: str) -> int:
@@ -75,6 +75,8 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--iris", type=float, default=0.7, help="the widest that it will serve (default: %(default)s)")
     train.add_argument("--recipe", default="ours", help="ours (the default), paper, paper-unet or paper-no-shuffle")
     train.add_argument("--steps", type=_positive, help="default: the recipe's own")
+    train.add_argument("--batch", type=_positive, metavar="N", help="crops a step, for each process (default: 8)")
+    train.add_argument("--stages", type=_positive, metavar="N", help="of our network (default: 6)")
     train.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     train.add_argument("--efficiency-weight", type=float, metavar="BETA", help="of the paper's loss (default: 0.2)")
     train.add_argument("--reconstruction-weight", type=float, metavar="GAMMA", help="of the paper's loss (default: 1)")

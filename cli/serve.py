@@ -22,8 +22,11 @@ def serve(options: Namespace) -> None:
     pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
     lasers, rows, columns = pipeline.rig.shape
     summary = (
-        f"{columns} x {rows} {'RGB' if lasers == 3 else 'mono'}, {pipeline.rig.encoder.name} on {pipeline.backend}, "
+        f"{columns} x {rows} {'RGB' if lasers == 3 else 'mono'}, {pipeline.rig.encoder.name} on {pipeline.backend.name}, "
         f"display {options.display}"
     )
+    choice = f"The backend is {pipeline.backend.name}: {pipeline.backend_reason}."
     server = Server(pipeline, options.display, options.screen, options.bind, options.trusted_network)
-    run_until_signal(server, lambda address: print(f"holoserve is ready on {address} ({summary})", flush=True))
+    run_until_signal(
+        server, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)
+    )

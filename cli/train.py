@@ -2,13 +2,15 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import distributed
 
 from holoserve.cli.inputs import list_pictures, read_picture
+from holoserve.models.networks.network import MOST_STAGES
 from holoserve.models.training import trainer
 from holoserve.models.training.checkpoint import Run
 from holoserve.models.training.recipes import METHODS, Recipe
@@ -16,21 +18,27 @@ from holoserve.pipeline.rig import WIDEST_IRIS
 from holoserve.protocol.errors import HoloserveError
 
 
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+
+
 def _recipe(options: Namespace, pictures: int, processes: int) -> Recipe:
-    weights = {name: getattr(options, name) for name in ("efficiency_weight", "reconstruction_weight")}
-    weights = {name: weight for name, weight in weights.items() if weight is not None}
+    weights = _given(options, "efficiency_weight", "reconstruction_weight")
     if options.recipe not in METHODS:
         fault = f"There is no recipe {options.recipe!r}. Use one of: {', '.join(METHODS)}."
     elif not 0.01 <= options.iris <= WIDEST_IRIS:
         fault = f"--iris is {options.iris}. Give a share of Nyquist, from 0.01 to {WIDEST_IRIS}."
     elif weights and not METHODS[options.recipe].rewards_light:
         fault = "Only the paper's loss has weights. Add --recipe paper."
+    elif options.stages and (METHODS[options.recipe].rewards_light or options.stages > MOST_STAGES):
+        fault = f"--stages is for the recipe 'ours', and up to {MOST_STAGES}."
     elif not all(0 <= number < 2**32 for number in (options.seed, *weights.values())):
         fault = "The seed and the weights must be from 0 to 2^32."
     else:
         steps = options.steps or METHODS[options.recipe].steps
+        chosen = weights | _given(options, "batch", "stages")
         return Recipe(
-            options.recipe, options.iris, options.seed, steps, **weights, pictures=pictures, processes=processes
+            options.recipe, options.iris, options.seed, steps, **chosen, pictures=pictures, processes=processes
         )
     raise HoloserveError("bad_request", fault)
 
@@ -39,6 +47,7 @@ def _start_or_resume(options: Namespace, recipe: Recipe, device: str) -> Run:
     if not options.output.exists():
         return Run.start(recipe, device)
     run = Run.load(options.output, device)
+    recipe = replace(recipe, stages=options.stages or run.recipe.stages, checkered=run.recipe.checkered)
     if run.recipe != recipe:
         other = ", ".join(
             f"{key} {value}" for key, value in asdict(run.recipe).items() if value != getattr(recipe, key)

@@ -2,19 +2,29 @@
 
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from holoserve.clients.connection import Connection
+from holoserve.clients.copier import Copier
 from holoserve.clients.slots import LeasedSlots
-from holoserve.protocol.arrays import DTYPES, as_array, check_depth, check_dtype, layout, payload_bytes, views
+from holoserve.protocol.arrays import (
+    DTYPES,
+    as_array,
+    check_depth,
+    check_dtype,
+    layout,
+    payload_bytes,
+    value_shape,
+    views,
+)
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import (
     DEFAULT_ADDRESS,
+    MAX_ARRAY_BYTES,
     VERSION,
     Blank,
     Configure,
@@ -32,7 +42,6 @@ from holoserve.protocol.messages import (
 )
 
 PART_BYTES = 8 * 2**20  # ZeroMQ allocates each part afresh, which is slow for larger ones
-COPY_BYTES = 2**20
 LEAST_SHARED_BYTES = 64 * 1024
 
 
@@ -42,12 +51,12 @@ class Client:
     def __init__(self, address: str = DEFAULT_ADDRESS, timeout_s: float = 10, *, shared_memory: bool = True) -> None:
         self._connection = Connection(address, timeout_s)
         self._slots = LeasedSlots(self._connection, shared_memory)
-        self._copier = ThreadPoolExecutor(1, "holoserve-copy")
+        self._copier = Copier()
         self._lock = threading.Lock()
-        self.transport: Literal["shared_memory", "socket"] | None = None  # how the last frame travelled
+        self.transport: Literal["in_place", "shared_memory", "socket"] | None = None  # how the last frame travelled
 
     def show_field(self, field: ArrayLike, full_scale: FullScale = "auto", wait: Wait = "presented") -> Receipt:
-        """Encode and show a complex (H, W) or (C, H, W) field."""
+        """Encode and show a complex (H, W) or (C, H, W) field, or float16 with Re and Im last."""
         return self.show("field", field, full_scale=full_scale, wait=wait)
 
     def show_image(
@@ -71,9 +80,9 @@ class Client:
 
     def show(self, kind: Kind, array: ArrayLike, *, depth_mm: ArrayLike | None = None, **options: Any) -> Receipt:
         """Show an array of any kind. It may be changed again as soon as this returns."""
-        arrays = [as_array(array)]
+        arrays = [as_array(array, kind)]
         if depth_mm is not None:
-            arrays.append(as_array(depth_mm))
+            arrays.append(as_array(depth_mm, "image"))
             check_depth(arrays[0].shape, arrays[1])
         show = _show_header(kind, arrays, options)
         with self._lock:
@@ -84,6 +93,13 @@ class Client:
                     raise
                 reply = self._send_frame(show, arrays)  # the server restarted, or the lease ran out
         return msgspec.convert(reply, Receipt)
+
+    def shared_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """An array of zeros to fill and show again and again. On the server's host, showing it copies nothing."""
+        zeros = np.zeros(shape, dtype)  # costs nothing until it is touched
+        with self._lock:
+            shared = self._slots.lend(zeros.nbytes) if 0 < zeros.nbytes <= MAX_ARRAY_BYTES else None
+        return zeros if shared is None else shared.view(dtype).reshape(shape)
 
     def blank(self, wait: Wait = "presented") -> Receipt:
         """Show black: all light goes outside the iris."""
@@ -123,20 +139,30 @@ class Client:
             reply, _ = self._connection.request(request, patient=patient)
         return {key: value for key, value in reply.items() if key not in ("ok", "id")}
 
-    def _send_frame(self, show: Show, arrays: list[NDArray[Any]]) -> dict[str, Any]:
-        nbytes = payload_bytes(show)
-        slot = self._slots.free_slot(nbytes) if nbytes >= LEAST_SHARED_BYTES else None
-        parts: list[NDArray[np.uint8]] = []
+    def _place(self, show: Show, arrays: list[NDArray[Any]]) -> list[NDArray[np.uint8]]:
+        """Put the frame where the server will find it, and say so in `show`. Return the message's parts, if any."""
+        nbytes, (wire_dtype, *others) = payload_bytes(show), [dtype for _, dtype in layout(show)]
+        show.slot = None if others or arrays[0].dtype != wire_dtype else self._slots.lent_slot_of(arrays[0])
+        show.reuse = show.slot is not None
+        if show.reuse:
+            self.transport = "in_place"
+            return []
+        if nbytes >= LEAST_SHARED_BYTES and (slot := self._slots.free_slot(nbytes)):
+            show.slot, self.transport = slot[0], "shared_memory"
+            for target, array in zip(views(show, slot[1]), arrays, strict=True):
+                self._copier.copy(target, array)
+            return []
+        self.transport = "socket"
         with np.errstate(over="ignore"):  # too large for single precision is infinite, which the server refuses
-            if slot is None:
-                show.slot, self.transport = None, "socket"
-                for array, (_, dtype) in zip(arrays, layout(show), strict=True):
-                    flat = np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
-                    parts += np.split(flat, range(PART_BYTES, len(flat), PART_BYTES))
-            else:
-                show.slot, self.transport = slot[0], "shared_memory"
-                for target, array in zip(views(show, slot[1]), arrays, strict=True):
-                    self._copy(target, array)
+            flats = [
+                np.ascontiguousarray(*pair).reshape(-1) for pair in zip(arrays, (wire_dtype, *others), strict=True)
+            ]
+        return [
+            part for flat in flats for part in np.split(flat.view(np.uint8), range(PART_BYTES, flat.nbytes, PART_BYTES))
+        ]
+
+    def _send_frame(self, show: Show, arrays: list[NDArray[Any]]) -> dict[str, Any]:
+        parts = self._place(show, arrays)
         try:
             reply, _ = self._connection.request(show, parts)
         except BaseException as error:
@@ -147,25 +173,6 @@ class Client:
         self._slots.busy = set(reply["busy_slots"])
         return reply
 
-    def _copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
-        if target.nbytes < PART_BYTES // 2:
-            np.copyto(target, source)
-            return
-        # One core can't fill the memory bus. Small blocks also let a transposed source stay in the cache.
-        axis = 0 if len(target) > 3 else 1
-        rows = max(1, COPY_BYTES * target.shape[axis] // target.nbytes)
-        starts = iter(range(0, target.shape[axis], rows))
-
-        def copy_blocks() -> None:
-            with np.errstate(over="ignore"):
-                for start in starts:
-                    block = (slice(None),) * axis + (slice(start, start + rows),)
-                    target[block] = source[block]
-
-        helping = self._copier.submit(copy_blocks)
-        copy_blocks()
-        helping.result()
-
 
 def _plain(value: Any) -> Any:
     """NumPy and torch numbers as Python's own; anything else as text, for the server to judge."""
@@ -175,7 +182,7 @@ def _plain(value: Any) -> Any:
 def _show_header(kind: Kind, arrays: list[NDArray[Any]], options: dict[str, Any]) -> Show:
     array = arrays[0]
     check_dtype(kind, array.dtype.name)
-    if array.ndim not in (2, 3) or array.size == 0:
+    if len(value_shape(kind, array)) not in (2, 3) or array.size == 0:
         message = f"The {kind} has shape {array.shape}. It needs rows and columns, and at most one axis more."
         raise HoloserveError("wrong_shape", message)
     options = msgspec.to_builtins(options, enc_hook=_plain)
@@ -183,6 +190,6 @@ def _show_header(kind: Kind, arrays: list[NDArray[Any]], options: dict[str, Any]
         if isinstance(value, float) and not math.isfinite(value):  # JSON would turn it into null, the default
             raise HoloserveError("not_finite", f"{name} is {value}. Give a finite number.")
     # Doubles travel as singles, except a phase, which may be unwrapped and large.
-    dtype = DTYPES[kind][0] if array.dtype.kind in "fc" and kind != "phase" else array.dtype.name
+    dtype = DTYPES[kind][0] if array.dtype.name in ("float64", "complex128") and kind != "phase" else array.dtype.name
     fields = {"v": VERSION, "kind": kind, "shape": array.shape, "dtype": dtype, "depth": len(arrays) > 1, **options}
     return convert(fields, Show, "bad_request", "Bad argument")

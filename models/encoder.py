@@ -1,21 +1,23 @@
 """What the pipeline asks of every encoder."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from torch import Tensor
 
-from holoserve.models.exposure import Reading
 from holoserve.optics.beam import Shape
 from holoserve.optics.far_field import Support
 from holoserve.optics.layers import Layers
-from holoserve.optics.levels import Field, Floats, Levels, Quantiser
+from holoserve.optics.levels import Quantiser
 
-Target = TypeVar("Target")
+Target = Sequence[Tensor]  # what these hold is each encoder's own business
 
 
-class Encoder(Protocol[Target]):
-    """Turns a picture or a field into a target of its own kind, and that into levels."""
+class Encoder(Protocol):
+    """Turns a picture or a field into a target, and that into levels, all on one device.
+
+    `meter` and `encode` are recorded as CUDA graphs, so they never read a tensor's value on the host.
+    """
 
     field_shape: Shape
     cycle: int  # how many holograms of each frame take turns on the panel
@@ -27,9 +29,12 @@ class Encoder(Protocol[Target]):
     def from_picture(self, light: Tensor, layers: Layers) -> Target:
         """`light` is linear, (1 or C, h, w), of any size."""
 
-    def from_field(self, field: Field, peaks: Floats) -> Target: ...
+    def from_field(self, field: Tensor, peaks: Tensor) -> Target: ...
 
-    def meter(self, target: Target) -> Reading: ...
+    def meter(self, target: Target) -> Tensor:
+        """A reading for SmoothExposure."""
 
-    def encode(self, target: Target, full_scale: float | None, quantisers: Sequence[Quantiser], cycle: Levels) -> float:
+    def encode(
+        self, target: Target, full_scale: Tensor | None, quantisers: Sequence[Quantiser], cycle: Tensor
+    ) -> Tensor:
         """Fill (cycle, C, H, W) levels, and return the full scale that they really have. None asks for "auto"."""

@@ -2,17 +2,16 @@
 
 import contextlib
 import logging
-import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import torch
 from torch import Tensor
 
+from holoserve.models.cache_folder import cache_folder
 from holoserve.models.mask_optimisation import DEFAULT_METHOD, optimise_mask
 from holoserve.optics.far_field import Support
 from holoserve.protocol.errors import HoloserveError
@@ -60,8 +59,7 @@ def read_masks(path: Path) -> list[Mask]:
 
 def cached_mask(support: Support, seed: int) -> Mask:
     """The default mask. It is optimised once and kept on disk; a damaged file is made again."""
-    folder = Path(os.environ.get("HOLOSERVE_CACHE") or platformdirs.user_cache_dir("holoserve"))
-    path = folder / f"orap_{DEFAULT_METHOD}_{'_'.join(map(str, (*_numbers(support), seed)))}.npz"
+    path = cache_folder() / f"orap_{DEFAULT_METHOD}_{'_'.join(map(str, (*_numbers(support), seed)))}.npz"
     with contextlib.suppress(HoloserveError):
         return read_masks(path)[0]
     log.info("Optimising an ORAP mask for %d x %d samples. This is done once.", *support.shape[::-1])

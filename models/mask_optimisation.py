@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -107,14 +106,17 @@ def _fit_to_pictures(mask: Tensor, support: Support, iterations: int, random: to
 
 def _matched_lens(power: Tensor, samples: Tensor, length: int) -> Tensor:
     """Along one axis, the far-field phasors of a lens that spreads even light over `samples` as `power` asks."""
-    edges = np.concatenate([[0], np.cumsum(power.double().numpy() + 1e-12)])
-    aim = np.interp((np.arange(length) + 0.5) / length, edges / edges[-1], np.arange(len(edges)) - 0.5)
-    lens = torch.from_numpy(np.exp(1j * math.tau * np.cumsum(aim + int(samples[0])) / length))
-    return transform_(lens, (0,))[samples % length].sgn().to(torch.complex64)
+    shares = power.double() + 1e-12
+    ends = shares.cumsum(0)
+    sent = (torch.arange(length, device=power.device) + 0.5).double() * (ends[-1] / length)
+    sample = torch.searchsorted(ends, sent).clamp_(max=len(ends) - 1)
+    aim = samples[sample] + 0.5 - (ends[sample] - sent) / shares[sample]
+    lens = phasors((aim.cumsum(0) / length).frac().float() * math.tau)
+    return transform_(lens, (0,))[samples % length].sgn()
 
 
 def smooth_mask(amplitude: Tensor, support: Support) -> Tensor:
     """Unit phasors with no speckle of their own, matched to this picture's row and column sums."""
-    power, (rows, columns) = amplitude.square(), support.indices()
+    power, (rows, columns) = amplitude.square(), support.indices(amplitude.device)
     down = _matched_lens(power.sum(1), rows, support.panel[0])
     return torch.outer(down, _matched_lens(power.sum(0), columns, support.panel[1]))

@@ -1,71 +1,68 @@
 """What the encoders that work through the iris have in common."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from holoserve.models.exposure import BRIGHTEST, Reading, auto_full_scale, body_level, row_peaks, sample
-from holoserve.models.refinement import refine_near_field
+from holoserve.models.encoder import Target
+from holoserve.models.exposure import body_level, one_if_black, sample
+from holoserve.models.passes.definitions import ChannelEncoder, Passes
 from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.constant_phase import centring_rotation
+from holoserve.optics.fourier import fresh_field
 from holoserve.optics.layers import Layers, layered_field
-from holoserve.optics.levels import Field, Floats, Levels, Quantiser, levels_to_light, store_light
+from holoserve.optics.levels import Quantiser
 from holoserve.optics.pictures import fit
-
-# Encodes one laser's (H, W) field, times a gain, into levels.
-ChannelEncoder = Callable[[Field, complex, Quantiser, Levels], None]
-
-
-@dataclass(frozen=True)
-class NearTarget:
-    field: Field
-    samples: Field
-    peaks: Floats | None = None
-
-
-def _auto_full_scale(target: NearTarget) -> float:
-    peaks = row_peaks(target.field) if target.peaks is None else target.peaks
-    return auto_full_scale(target.samples, peaks, target.field.size)
 
 
 class NearFieldEncoder:
+    """Its target is the (C, H, W) field, and the peaks of its rows if they are known."""
+
     supports = None
     cycle = 1
 
-    def __init__(self, panel: Shape, beams: Sequence[Beam], channels: Sequence[ChannelEncoder], refine: int) -> None:
+    def __init__(
+        self, passes: Passes, panel: Shape, beams: Sequence[Beam], channels: Sequence[ChannelEncoder], refine: int
+    ) -> None:
         self.field_shape = panel
-        self._beams, self._channels, self._refine = beams, channels, refine
-        self._picture_field = np.empty((len(beams), *panel), np.complex64)
+        self._passes, self._beams, self._channels = passes, beams, channels
+        self._refiners = [passes.refiner(panel, beam.iris or 1, refine) for beam in beams if refine]
+        self._ideal = Quantiser.ideal(passes.device)
+        self._picture_field = passes.workspace((len(beams), *panel))
 
-    def from_picture(self, light: Tensor, layers: Layers) -> NearTarget:
+    def from_picture(self, light: Tensor, layers: Layers) -> Target:
         amplitudes = fit(light, self.field_shape).sqrt_().expand(len(self._beams), -1, -1)
         if layers.index is not None:
             layers = replace(layers, index=fit(layers.index[None], self.field_shape, blend=False)[0])
-        for field, amplitude, beam in zip(torch.from_numpy(self._picture_field), amplitudes, self._beams, strict=True):
+        fields = fresh_field(amplitudes.shape, light.device) if self._picture_field is None else self._picture_field
+        for field, amplitude, beam in zip(fields, amplitudes, self._beams, strict=True):
             field.copy_(layered_field(amplitude, layers, beam))
-        return NearTarget(self._picture_field, sample(self._picture_field))
+        return [fields]
 
-    def from_field(self, field: Field, peaks: Floats) -> NearTarget:
-        return NearTarget(field, sample(field), peaks)
+    def from_field(self, field: Tensor, peaks: Tensor) -> Target:
+        return [field, peaks]
 
-    def meter(self, target: NearTarget) -> Reading:
-        wanted = _auto_full_scale(target)
-        return Reading(wanted, min(wanted, body_level(np.abs(target.samples))))
+    def meter(self, target: Target) -> Tensor:
+        samples = sample(target[0])
+        wanted = self._auto_full_scale(target, samples)
+        return torch.stack([wanted, wanted.minimum(body_level(samples.abs()))])
 
     def encode(
-        self, target: NearTarget, full_scale: float | None, quantisers: Sequence[Quantiser], cycle: Levels
-    ) -> float:
-        full_scale = full_scale or _auto_full_scale(target) or 1.0
-        gains, levels = centring_rotation(target.samples) / full_scale, cycle[0]
-        for laser, (field, gain, quantiser) in enumerate(zip(target.field, gains, quantisers, strict=True)):
-            self._channels[laser](field, gain, Quantiser() if self._refine else quantiser, levels[laser])
-            if self._refine:
-                wanted = torch.from_numpy(field) * complex(gain)
-                wanted /= wanted.abs().div_(BRIGHTEST).clamp_(min=1)
-                light = levels_to_light(levels[laser]).neg_()  # back from mid-stroke
-                light = refine_near_field(light, wanted, self._beams[laser].iris or 1, self._refine)
-                store_light(light.numpy(), quantiser, levels[laser])
+        self, target: Target, full_scale: Tensor | None, quantisers: Sequence[Quantiser], cycle: Tensor
+    ) -> Tensor:
+        samples = sample(target[0])
+        full_scale = one_if_black(self._auto_full_scale(target, samples) if full_scale is None else full_scale)
+        gains = centring_rotation(samples) / full_scale
+        for laser, (field, gain, levels) in enumerate(zip(target[0], gains, cycle[0], strict=True)):
+            self._channels[laser](field, gain, self._ideal if self._refiners else quantisers[laser], levels)
+            if self._refiners:
+                self._refiners[laser](field, gain, quantisers[laser], levels)
         return full_scale
+
+    def _auto_full_scale(self, target: Target, samples: Tensor) -> Tensor:
+        field, *peaks = target
+        return self._passes.auto_full_scale(
+            samples, peaks[0] if peaks else self._passes.row_peaks(field), field.numel()
+        )

@@ -3,24 +3,23 @@
 from torch import Tensor
 
 from holoserve.optics.far_field import Support
-from holoserve.optics.fourier import fresh_field
-from holoserve.optics.iris import through_iris_
+from holoserve.optics.fourier import filter_, fresh_field
 
 MOMENTUM, STEP = 0.8, 1.25  # a step of 1.38 would be unstable
 
 
-def refine_near_field(light: Tensor, wanted: Tensor, iris: float, steps: int) -> Tensor:
-    """Bring the part of unit-amplitude `light` that passes the iris closer to `wanted`."""
+def refine_near_field(light: Tensor, wanted: Tensor, passband: Tensor, steps: int) -> Tensor:
+    """Bring the part of unit-amplitude `light` that is in the passband closer to `wanted`."""
     previous = light
     for _ in range(steps):
         ahead = previous.lerp(light, 1 + MOMENTUM)
-        previous, light = light, ahead.sub_(through_iris_(ahead - wanted, iris), alpha=STEP).sgn_()
+        previous, light = light, ahead.sub_(filter_(ahead - wanted, passband), alpha=STEP).sgn_()
     return light
 
 
 def refine_far_field_(light: Tensor, amplitude: Tensor, support: Support, steps: int) -> None:
     """Bring the far field of unit-amplitude `light` closer to `amplitude`, in place. Outside the support it is free."""
-    spare = fresh_field(support.panel, light)
+    spare = fresh_field(support.panel, light.device)
     for _ in range(steps):
         far = support.from_panel_(spare.copy_(light))
         present = far.abs()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Shape = tuple[int, int]  # rows, columns
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def phasors(radians: Tensor) -> Tensor:
     return torch.complex(radians.cos(), radians.sin())
 
 
-def frequencies(shape: Shape) -> tuple[Tensor, Tensor]:
+def frequencies(shape: Shape, device: torch.device = CPU) -> tuple[Tensor, Tensor]:
     """Cycles a pixel in FFT order and double precision: a column for y and a row for x."""
-    fy, fx = (torch.fft.fftfreq(length, dtype=torch.float64) for length in shape)
+    fy, fx = (torch.fft.fftfreq(length, dtype=torch.float64, device=device) for length in shape)
     return fy[:, None], fx[None, :]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from holoserve.optics.beam import Shape
+from holoserve.optics.beam import CPU, Shape
 from holoserve.optics.fourier import fresh_field, transform_
 
 # The bench layout at the shortest wavelength, in cycles a pixel. The picture sits wholly above the zero order, so
 # that its conjugate falls below, and stops short of Nyquist, where the pixel's envelope has eaten the light.
 BENCH_WIDTH, BENCH_HEIGHT, BENCH_GAP = 0.64, 0.36, 0.04
+
+Block = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Support:
         """All of the far field, as fftshift lays it out."""
         return paper_support(panel, panel)
 
-    def within(self, outer: "Support") -> tuple[slice, slice]:
+    def within(self, outer: "Support") -> Block:
         """Its rows and columns in an array that covers `outer`."""
         top, left = self.top - outer.top, self.left - outer.left
         return slice(top, top + self.shape[0]), slice(left, left + self.shape[1])
@@ -38,28 +40,38 @@ class Support:
         """Of each sample, when all of the panel's light falls evenly on the support."""
         return math.sqrt(math.prod(self.panel) / math.prod(self.shape))
 
-    def indices(self) -> tuple[Tensor, Tensor]:
+    def indices(self, device: torch.device = CPU) -> tuple[Tensor, Tensor]:
         """Signed sample numbers of its rows and of its columns."""
-        return self.top + torch.arange(self.shape[0]), self.left + torch.arange(self.shape[1])
+        rows, columns = (torch.arange(length, device=device) for length in self.shape)
+        return self.top + rows, self.left + columns
 
-    def to_panel(self, far: Tensor, out: Tensor | None = None) -> Tensor:
-        """The panel's field for a far field that is dark outside the support. Empty columns are not transformed."""
-        field = (fresh_field(self.panel, far) if out is None else out).zero_()
-        for own_columns, columns in self._runs(1):
-            for own_rows, rows in self._runs(0):
-                field[rows, columns] = far[own_rows, own_columns]
+    def to_panel(self, far: Tensor, spare: Tensor | None = None) -> Tensor:
+        """The panel's field, with the same energy, for a far field that is dark outside the support.
+
+        `spare` is a field that may be used up, to save fresh memory.
+        """
+        field = (fresh_field(self.panel, far.device) if spare is None else spare).zero_()
+        for own, place in self._blocks():
+            torch.mul(far[own], math.prod(self.panel) ** -0.5, out=field[place])
+        if not field.is_cpu:
+            return transform_(field, inverse=True)
+        for _, columns in self._runs(1):  # the others are empty
             transform_(field[:, columns], (0,), inverse=True)
         return transform_(field, (1,), inverse=True)
 
     def from_panel_(self, field: Tensor) -> Tensor:
-        """The far field inside the support, with the panel's energy kept. `field` is overwritten."""
-        far = fresh_field(self.shape, field)
-        transform_(field, (1,))
-        for own_columns, columns in self._runs(1):
-            transform_(field[:, columns], (0,))
-            for own_rows, rows in self._runs(0):
-                far[own_rows, own_columns] = field[rows, columns]
+        """The far field inside the support, with the panel's energy kept. `field` is used up."""
+        far, field = fresh_field(self.shape, field.device), transform_(field, (1,) if field.is_cpu else (0, 1))
+        if field.is_cpu:
+            for _, columns in self._runs(1):  # the others aren't wanted
+                transform_(field[:, columns], (0,))
+        for own, place in self._blocks():
+            torch.mul(field[place], math.prod(self.panel) ** -0.5, out=far[own])
         return far
+
+    def _blocks(self) -> list[tuple[Block, Block]]:
+        """Its part in each quadrant, as a block of itself and one of the FFT's order."""
+        return [((own_y, own_x), (y, x)) for own_y, y in self._runs(0) for own_x, x in self._runs(1)]
 
     def _runs(self, axis: int) -> list[tuple[slice, slice]]:
         """The support's negative and other frequencies, each as a slice of itself and one of the FFT's order."""

@@ -14,11 +14,11 @@ def inside_iris(fy: Tensor, fx: Tensor, iris: float) -> Tensor:
 
 
 @lru_cache(maxsize=6)
-def passband(shape: Shape, iris: float) -> Tensor:
+def passband(shape: Shape, iris: float, device: torch.device) -> Tensor:
     """1 for the frequencies that pass and 0 for the rest, in FFT order."""
-    return inside_iris(*frequencies(shape), iris).to(torch.complex64)  # or each use would convert it
+    return inside_iris(*frequencies(shape, device), iris).to(torch.complex64)  # or each use would convert it
 
 
 def through_iris_(field: Tensor, iris: float) -> Tensor:
-    """What passes of a complex (..., H, W) field, taken as periodic, in place."""
-    return filter_(field, passband((field.shape[-2], field.shape[-1]), iris).to(field.device))
+    """What passes of a complex (..., H, W) field, taken as periodic. `field` is used up."""
+    return filter_(field, passband((field.shape[-2], field.shape[-1]), iris, field.device))

@@ -21,7 +21,7 @@ class Layers:
 
 def slice_depth(depth_mm: Tensor) -> Layers:
     """Cut the range of an (H, W) depth map into equal slices. Each one in use is a layer at its pixels' mean depth."""
-    least, most = (float(extreme) for extreme in depth_mm.aminmax())
+    least, most = torch.stack(depth_mm.aminmax()).tolist()
     slices = ((depth_mm - least) * ((MAX_LAYERS - 1) / max(most - least, 0.1))).round_().long()
     counts = slices.flatten().bincount()
     means = (slices.flatten().bincount(depth_mm.flatten().double()) / counts)[counts > 0]
@@ -38,10 +38,10 @@ def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
     shape = rows, columns = amplitude.shape[0], amplitude.shape[1]
     grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
     # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
-    field = pad(amplitude, grid)
-    window = field[:rows, :columns]
-    source = window.clone()
+    field, device = pad(amplitude, grid), amplitude.device
+    source = field[:rows, :columns].clone()
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        filter_(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1)))
+        field = filter_(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1), device))
+        window = field[:rows, :columns]
         torch.where(layers.index >= layer, source, window, out=window)
-    return filter_(field, transfer_function(grid, shape, beam, -distances_mm[-1]))[:rows, :columns]
+    return filter_(field, transfer_function(grid, shape, beam, -distances_mm[-1], device))[:rows, :columns]

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from holoserve.optics.beam import Shape
 
-LUMINANCE = torch.tensor([0.2126, 0.7152, 0.0722])
+LUMINANCE = (0.2126, 0.7152, 0.0722)
 
 
 def srgb_to_linear(srgb: Tensor) -> Tensor:
@@ -34,23 +34,25 @@ def levels_to_picture(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 @cache
-def _linear_table(white: int) -> Tensor:
-    return srgb_to_linear(torch.arange(white + 1) / white)
+def _linear_table(white: int, device: torch.device) -> Tensor:
+    return srgb_to_linear(torch.arange(white + 1) / white).to(device)
 
 
-def linear_light(picture: NDArray[Any], lasers: int) -> Tensor:
+def linear_light(picture: Tensor | NDArray[Any], lasers: int) -> Tensor:
     """An (H, W) or (H, W, 1 to 4) sRGB picture as (C, H, W) linear light; grey keeps one channel for all lasers."""
-    planes = torch.from_numpy(np.atleast_3d(picture)).permute(2, 0, 1)
+    planes = torch.atleast_3d(torch.as_tensor(picture)).permute(2, 0, 1)
     colours = 3 if len(planes) >= 3 else 1
-    white = np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1
-    if picture.dtype.kind == "u":
-        codes = planes[:colours].to(torch.int32, memory_format=torch.contiguous_format)
-        light = _linear_table(white).index_select(0, codes.flatten()).view(codes.shape)
+    if planes.is_floating_point():
+        white, light = 1, srgb_to_linear(planes[:colours].float().clamp(0, 1)).contiguous()
     else:
-        light = srgb_to_linear(planes[:colours].float().clamp(0, 1)).contiguous()
+        white = torch.iinfo(planes.dtype).max
+        codes = planes[:colours].to(torch.int32, memory_format=torch.contiguous_format)
+        light = _linear_table(white, codes.device).index_select(0, codes.flatten()).view(codes.shape)
     if len(planes) > colours:
         light *= planes[colours].float().div(white).clamp(0, 1)
-    return torch.tensordot(LUMINANCE, light, 1)[None] if colours > lasers else light
+    if colours > lasers:
+        return light[:1].mul_(LUMINANCE[0]).add_(light[1], alpha=LUMINANCE[1]).add_(light[2], alpha=LUMINANCE[2])
+    return light
 
 
 def fit(planes: Tensor, frame: Shape, aspect: float | None = None, *, blend: bool = True) -> Tensor:

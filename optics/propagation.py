@@ -8,7 +8,7 @@ from cachetools import RRCache, cached
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from holoserve.optics.beam import Beam, Shape, frequencies, phasors
+from holoserve.optics.beam import CPU, Beam, Shape, frequencies, phasors
 from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.iris import inside_iris
 
@@ -32,11 +32,15 @@ def _fast_length(least: int) -> int:
     return _fast_length(length + 1) if length % 256 == 0 else length
 
 
+def _cache_cost(transfer: Tensor) -> int:
+    return transfer.nbytes * (1 if transfer.is_cpu else 8)  # a GPU has less memory, and soon makes another
+
+
 # Evicting at random keeps some hits when a frame's layers cycle through more than fit.
-@cached(RRCache(CACHE_BYTES, getsizeof=lambda transfer: transfer.nbytes), lock=threading.Lock())
-def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float) -> Tensor:
+@cached(RRCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
+def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device = CPU) -> Tensor:
     """exp(+i (kz - k) z) on `grid` for a field of `shape`, without the waves that would wrap round into it."""
-    fy, fx = frequencies(grid)
+    fy, fx = frequencies(grid, device)
     fy, fx = fy[: grid[0] // 2 + 1], fx[:, : grid[1] // 2 + 1]  # it is even, so one quadrant is enough
     distance_px = beam.to_pixels(distance_mm)
     fz_squared = beam.wavelength_px**-2 - fy**2 - fx**2
@@ -49,14 +53,14 @@ def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float)
     transfer = phasors(phase).mul_(passes)
     if beam.iris is not None:
         transfer *= inside_iris(fy, fx, beam.iris)
-    rows, columns = (torch.minimum(torch.arange(length), length - torch.arange(length)) for length in grid)
-    return torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, transfer))
+    rows, columns = (torch.minimum(at, len(at) - at) for at in (torch.arange(length, device=device) for length in grid))
+    return torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, device))
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:
     """A complex copy of a (..., H, W) field in the top left corner of `grid`."""
     rows, columns = field.shape[-2:]
-    padded = fresh_field((*field.shape[:-2], *grid), field)
+    padded = fresh_field((*field.shape[:-2], *grid), field.device)
     padded[..., rows:, :], padded[..., :rows, columns:] = 0, 0
     padded[..., :rows, :columns] = field
     return padded
@@ -66,5 +70,5 @@ def propagate(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:
     """A (..., H, W) field after the beam's iris and `distance_mm` of air. Light that leaves the window is lost."""
     shape = rows, columns = field.shape[-2], field.shape[-1]
     grid = padded_shape(shape, beam, distance_mm)
-    transfer = transfer_function(grid, shape, beam, distance_mm).to(field.device)
+    transfer = transfer_function(grid, shape, beam, distance_mm, field.device)
     return filter_(pad(field, grid), transfer)[..., :rows, :columns]

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from holoserve.models.double_phase import encode_double_phase
+from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import Encoder
 from holoserve.models.mask_files import Mask, cached_mask, read_masks
 from holoserve.models.near_field import NearFieldEncoder
-from holoserve.models.onnx_model import OnnxModel, choose_model
+from holoserve.models.networks.onnx_model import OnnxModel, choose_model
 from holoserve.models.orap import OrapEncoder
-from holoserve.models.shuffleresnet import encode_with_network
+from holoserve.models.passes.definitions import Passes
 from holoserve.models.spare_light import has_room
 from holoserve.optics.far_field import Support, bench_support, paper_support
 from holoserve.pipeline.rig import Rig
 from holoserve.protocol.errors import HoloserveError
 
 # An encoder, and what it really runs on, for status.
-Built = tuple[Encoder[Any], dict[str, Any]]
+Built = tuple[Encoder, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,17 @@ class OwnFiles:
         return cls(models, [mask for name in rig.encoder.masks for mask in read_masks(Path(name))])
 
 
-def _shuffleresnet(rig: Rig, own: OwnFiles) -> Built:
+def _shuffleresnet(rig: Rig, own: OwnFiles, backend: Backend, passes: Passes) -> Built:
     models = [choose_model(beam.iris or 1, own.models) for beam in rig.beams]
-    channels = [partial(encode_with_network, model) for model in models]
-    runtime = {"runtime": f"onnxruntime {models[0].provider}", "models": [model.name for model in models]}
-    return NearFieldEncoder(rig.panel, rig.beams, channels, rig.encoder.refine), runtime
+    loaded = {model: backend.network(passes, model, rig.panel) for model in set(models)}
+    channels, runtimes = zip(*(loaded[model] for model in models), strict=True)
+    facts = {"runtime": ", ".join(dict.fromkeys(runtimes)), "models": [model.name for model in models]}
+    return NearFieldEncoder(passes, rig.panel, rig.beams, channels, rig.encoder.refine), facts
 
 
-def _double_phase(rig: Rig, own: OwnFiles) -> Built:
-    channels = [encode_double_phase] * len(rig.beams)
-    return NearFieldEncoder(rig.panel, rig.beams, channels, rig.encoder.refine), {"runtime": "numba"}
+def _double_phase(rig: Rig, own: OwnFiles, backend: Backend, passes: Passes) -> Built:
+    channels = [passes.double_phase] * len(rig.beams)
+    return NearFieldEncoder(passes, rig.panel, rig.beams, channels, rig.encoder.refine), {"runtime": passes.runtime}
 
 
 def orap_supports(rig: Rig) -> list[Support]:
@@ -66,7 +66,7 @@ def _own_masks(support: Support, count: int, masks: Sequence[Mask]) -> list[Mask
     return fitting[:count]
 
 
-def _orap(rig: Rig, own: OwnFiles) -> Built:
+def _orap(rig: Rig, own: OwnFiles, backend: Backend, passes: Passes) -> Built:
     settings, supports = rig.encoder, orap_supports(rig)
     if settings.layout == "paper" and own.masks:  # the masks set the support's size
         supports = [paper_support(rig.panel, own.masks[0].support.shape)] * len(supports)
@@ -80,10 +80,11 @@ def _orap(rig: Rig, own: OwnFiles) -> Built:
     else:
         masks = [[cached_mask(support, seed) for seed in range(settings.cycle)] for support in supports]
     refreshes = [[mask.radians for mask in lasers] for lasers in zip(*masks, strict=True)]
-    return OrapEncoder(supports, refreshes, settings.layout == "bench", settings.refine), {"runtime": "torch"}
+    encoder = OrapEncoder(passes, supports, refreshes, settings.layout == "bench", settings.refine)
+    return encoder, {"runtime": passes.runtime}
 
 
-ENCODERS: dict[str, Callable[[Rig, OwnFiles], Built]] = {
+ENCODERS: dict[str, Callable[[Rig, OwnFiles, Backend, Passes], Built]] = {
     "shuffleresnet": _shuffleresnet,
     "dpm": _double_phase,
     "orap": _orap,

@@ -1,15 +1,18 @@
 """One input, checked against the rig so that encoding it can't go wrong."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from holoserve.models.exposure import row_peaks
+from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import Shape
-from holoserve.optics.levels import Floats
-from holoserve.protocol.arrays import check_depth, check_dtype
+from holoserve.optics.fourier import fresh_field
+from holoserve.protocol.arrays import as_array, check_depth, check_dtype, dtype_name, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, Kind
 
@@ -17,54 +20,117 @@ MAX_PICTURE_PIXELS = 8192 * 8192
 # Squares of amplitudes and of their ratios must fit in single precision.
 LEAST_AMPLITUDE, MOST_AMPLITUDE = 1e-15, 1e15
 
+Source = Tensor | NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    full_scale: FullScale | None = None
+    distance_mm: float | None = None
+    depth_mm: Any = None
+
 
 @dataclass(frozen=True)
 class Frame:
+    """On the backend's device."""
+
     kind: Kind
-    array: NDArray[Any]
+    array: Tensor
     full_scale: FullScale | None = None
     distance_mm: float | None = None
-    depth_mm: NDArray[Any] | None = None
-    peaks: Floats | None = None  # a field's largest amplitude in each row, a by-product of the check
+    depth_mm: Tensor | None = None
+    peaks: Tensor | None = None  # a field's largest amplitude in each row, a by-product of the check
 
 
-def check_frame(frame: Frame, shape: tuple[int, int, int], field_shape: Shape, far_field: bool) -> Frame:
-    """Return the frame with its arrays as the encoders take them, or raise."""
-    check_dtype(frame.kind, frame.array.dtype.name)
-    _check_options(frame, far_field)
-    dtype = np.complex64 if frame.kind == "field" else frame.array.dtype.newbyteorder("=")
-    with np.errstate(over="ignore"):
-        frame = replace(frame, array=np.require(frame.array, dtype, ("C", "A", "W")))
-    if frame.kind == "image":
-        return _check_picture(frame)
-    array = frame.array[None] if frame.array.ndim == 2 else frame.array
-    wanted = (shape[0], *field_shape) if frame.kind == "field" else shape
-    if array.shape != wanted:
-        taker = "ORAP's support" if far_field and frame.kind == "field" else "this rig"
-        raise HoloserveError(
-            "wrong_shape",
-            f"The {frame.kind} has shape {frame.array.shape}, but {taker} takes {wanted}: lasers, rows, columns. "
-            "Only pictures are resized; change the array or the rig.",
-        )
-    if frame.kind == "phase":
-        _finite_range(array, "phase")
-    peaks = _check_field(array, frame.full_scale) if frame.kind == "field" else None
-    return replace(frame, array=array, peaks=peaks)
+@dataclass(frozen=True)
+class FrameChecker:
+    shape: tuple[int, int, int]
+    field_shape: Shape
+    far_field: bool
+    passes: Passes
+
+    def check(self, kind: Kind, values: Any, options: Options) -> Frame:
+        """Shapes are checked before anything is copied, and values once they are on the device."""
+        source = self._source(values, kind)
+        check_dtype(kind, dtype_name(source))
+        scale = options.full_scale
+        scale = scale if scale is None or isinstance(scale, str) else float(scale)
+        _check_options(kind, scale, options, self.far_field)
+        if kind == "image":
+            return Frame(kind, self._picture(source), scale, options.distance_mm, self._depth(source, options.depth_mm))
+        shape = value_shape(kind, source)
+        wanted = (self.shape[0], *self.field_shape) if kind == "field" else self.shape
+        if wanted not in (shape, (1, *shape)):
+            taker = "ORAP's support" if self.far_field and kind == "field" else "this rig"
+            raise HoloserveError(
+                "wrong_shape",
+                f"The {kind} has shape {shape}, but {taker} takes {wanted}: lasers, rows, columns. "
+                "Only pictures are resized; change the array or the rig.",
+            )
+        array = self._on_device(source)
+        if kind == "field":
+            field = (array.cfloat() if array.is_complex() else _from_halves(array)).view(wanted)
+            return Frame(kind, field, scale, peaks=_check_field(field, self.passes.row_peaks(field), scale))
+        if kind == "phase":
+            _finite_range(array.view(wanted), "phase")
+        return Frame(kind, array.view(wanted))
+
+    def _source(self, values: Any, kind: Kind) -> Source:
+        if isinstance(values, Tensor) and values.is_cuda and self.passes.device.type == "cuda":
+            tensor: Tensor = in_known_width(values.detach(), kind)
+            return tensor
+        return as_array(values, kind)
+
+    def _on_device(self, source: Source) -> Tensor:
+        if isinstance(source, np.ndarray):
+            source = torch.from_numpy(np.require(source, source.dtype.newbyteorder("="), ("C", "A", "W")))
+        return source.to(self.passes.device).resolve_conj().resolve_neg().contiguous()
+
+    def _picture(self, source: Source) -> Tensor:
+        shape = tuple(source.shape)
+        if 0 in shape or not (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))):
+            message = f"The picture has shape {shape}. Send (H, W), (H, W, 3) or (H, W, 4), with colour last."
+            raise HoloserveError("wrong_shape", message)
+        if shape[0] * shape[1] > MAX_PICTURE_PIXELS:
+            message = f"The picture has shape {shape}; the limit is {MAX_PICTURE_PIXELS} pixels. Shrink it."
+            raise HoloserveError("too_large", message)
+        picture = self._on_device(source)
+        if picture.is_floating_point():
+            least, most = _finite_range(picture, "picture")
+            if least < -0.01 or most > 1.01:
+                message = f"The picture runs from {least:g} to {most:g}. Scale or clip floats to 0 to 1, or send uint8."
+                raise HoloserveError("out_of_range", message)
+        return picture
+
+    def _depth(self, picture: Source, values: Any) -> Tensor | None:
+        if values is None:
+            return None
+        source = self._source(values, "image")
+        check_depth(tuple(picture.shape), source)
+        depth_mm = self._on_device(source).float()
+        if max(map(abs, _finite_range(depth_mm, "depth map"))) > MAX_DISTANCE_MM:
+            raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. Give millimetres.")
+        return depth_mm
 
 
-def _check_options(frame: Frame, far_field: bool) -> None:
-    scale = frame.full_scale
-    placed = frame.distance_mm is not None, frame.depth_mm is not None
-    if any(placed) and frame.kind != "image":
-        fault = f"Only a picture has a distance or a depth map. Leave it out for the kind '{frame.kind}'."
+def _from_halves(halves: Tensor) -> Tensor:
+    field = fresh_field(halves.shape[:-1], halves.device)
+    torch.view_as_real(field).copy_(halves)
+    return field
+
+
+def _check_options(kind: Kind, scale: FullScale | None, options: Options, far_field: bool) -> None:
+    placed = options.distance_mm is not None, options.depth_mm is not None
+    if any(placed) and kind != "image":
+        fault = f"Only a picture has a distance or a depth map. Leave it out for the kind '{kind}'."
     elif any(placed) and far_field:
         fault = "ORAP forms its picture in the far field. Leave out the distance or depth map, or use another encoder."
     elif all(placed):
         fault = "Give distance_mm or depth_mm, not both."
-    elif not abs(frame.distance_mm or 0) <= MAX_DISTANCE_MM:
-        fault = f"distance_mm is {frame.distance_mm}. Keep it within {MAX_DISTANCE_MM} mm of the panel."
-    elif scale is not None and frame.kind in ("phase", "levels"):
-        fault = f"The kind '{frame.kind}' has no brightness to set. Leave out full_scale."
+    elif not abs(options.distance_mm or 0) <= MAX_DISTANCE_MM:
+        fault = f"distance_mm is {options.distance_mm}. Keep it within {MAX_DISTANCE_MM} mm of the panel."
+    elif scale is not None and kind in ("phase", "levels"):
+        fault = f"The kind '{kind}' has no brightness to set. Leave out full_scale."
     elif scale not in (None, "auto", "smooth") and (
         isinstance(scale, str) or not LEAST_AMPLITUDE <= (scale or 0) <= MOST_AMPLITUDE
     ):
@@ -74,45 +140,22 @@ def _check_options(frame: Frame, far_field: bool) -> None:
     raise HoloserveError("bad_request", fault)
 
 
-def _finite_range(array: NDArray[Any], name: str) -> tuple[float, float]:
-    least, most = float(array.min()), float(array.max())
-    if not np.isfinite([least, most]).all():
-        where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+def _finite_range(array: Tensor, name: str) -> tuple[float, float]:
+    least, most = torch.stack(array.aminmax()).tolist()
+    if not (math.isfinite(least) and math.isfinite(most)):
+        where = tuple(map(int, np.unravel_index(int(array.isfinite().byte().argmin()), array.shape)))
         message = f"The {name} holds NaN or infinity, first at {where}. Replace those, as numpy.nan_to_num does."
         raise HoloserveError("not_finite", message)
     return least, most
 
 
-def _check_field(field: NDArray[np.complex64], full_scale: FullScale | None) -> Floats:
-    peaks = row_peaks(field)
+def _check_field(field: Tensor, peaks: Tensor, full_scale: FullScale | None) -> Tensor:
     peak = float(peaks.max())
-    if LEAST_AMPLITUDE <= peak <= MOST_AMPLITUDE * min(full_scale if isinstance(full_scale, int | float) else 1, 1):
+    if LEAST_AMPLITUDE <= peak <= MOST_AMPLITUDE * min(full_scale if isinstance(full_scale, float) else 1, 1):
         return peaks
-    if peak == 0 and not field.view(np.float32).any():
+    if peak == 0 and not torch.stack(torch.view_as_real(field).aminmax()).any():
         return peaks
-    with np.errstate(over="ignore"):
-        _, peak = _finite_range(np.abs(field), "field")
-    if peak < LEAST_AMPLITUDE and isinstance(full_scale, int | float):
+    _, peak = _finite_range(field.abs(), "field")
+    if peak < LEAST_AMPLITUDE and isinstance(full_scale, float):
         return peaks  # black at that scale
     raise HoloserveError("out_of_range", f"The field's peak is {peak:.3g}. Scale it, and full_scale, nearer to 1.")
-
-
-def _check_picture(frame: Frame) -> Frame:
-    picture = frame.array
-    if picture.size == 0 or not (picture.ndim == 2 or (picture.ndim == 3 and picture.shape[2] in (1, 3, 4))):
-        message = f"The picture has shape {picture.shape}. Send (H, W), (H, W, 3) or (H, W, 4), with colour last."
-        raise HoloserveError("wrong_shape", message)
-    if picture.shape[0] * picture.shape[1] > MAX_PICTURE_PIXELS:
-        message = f"The picture has shape {picture.shape}; the limit is {MAX_PICTURE_PIXELS} pixels. Shrink it."
-        raise HoloserveError("too_large", message)
-    if picture.dtype.kind == "f":
-        least, most = _finite_range(picture, "picture")
-        if least < -0.01 or most > 1.01:
-            message = f"The picture runs from {least:g} to {most:g}. Scale or clip floats to 0 to 1, or send uint8."
-            raise HoloserveError("out_of_range", message)
-    if frame.depth_mm is None:
-        return frame
-    check_depth(picture.shape, frame.depth_mm)
-    if max(map(abs, _finite_range(frame.depth_mm, "depth map"))) > MAX_DISTANCE_MM:
-        raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. Give millimetres.")
-    return replace(frame, depth_mm=np.require(frame.depth_mm, np.float32, ("C", "A", "W")))

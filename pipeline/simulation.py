@@ -50,7 +50,7 @@ class Simulator:
     def _far_field(self, lights: list[Tensor], supports: Sequence[Support]) -> Light:
         panel = rows, columns = supports[0].panel
         side, shortest_nm = min(panel), min(beam.wavelength_nm for beam in self.beams)
-        envelope = Support.whole(panel).envelope().square()
+        envelope = Support.whole(panel).envelope().square() / (rows * columns)
         planes, shares, white = [], [], 0.25
         for light, beam, support in zip(lights, self.beams, supports, strict=True):
             far = _intensity(torch.fft.fftshift(transform_(light), (-2, -1))) * envelope

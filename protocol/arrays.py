@@ -1,6 +1,7 @@
 """How a frame's arrays lie in a message or a slot."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ Bytes = NDArray[np.uint8]
 
 # The first of each is the one that the server computes in.
 DTYPES: dict[Kind, tuple[str, ...]] = {
-    "field": ("complex64", "complex128"),
+    "field": ("complex64", "complex128", "float16"),
     "image": ("float32", "float64", "uint8", "uint16"),
     "phase": ("float32", "float64"),
     "levels": ("uint8",),
@@ -26,13 +27,32 @@ _REMEDIES: dict[Kind, str] = {
 }
 
 
-def as_array(values: Any) -> NDArray[Any]:
+def in_known_width(tensor: Any, kind: Kind) -> Any:
+    """A torch tensor, widened if its floats are narrower than any that its kind travels in."""
+    if tensor.is_complex():
+        return tensor.cfloat() if tensor.element_size() < 8 else tensor
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return tensor.float() if narrow and dtype_name(tensor) not in DTYPES.get(kind, ()) else tensor
+
+
+def as_array(values: Any, kind: Kind) -> NDArray[Any]:
     """A NumPy view of an array, or of a torch tensor on any device and with or without gradients."""
-    if hasattr(values, "detach"):
-        if values.is_floating_point() and values.element_size() < 4:
-            values = values.float()
-        values = values.numpy(force=True)
-    return np.asarray(values)
+    return np.asarray(in_known_width(values, kind).numpy(force=True) if hasattr(values, "detach") else values)
+
+
+def dtype_name(array: Any) -> str:
+    return array.dtype.name if isinstance(array, np.ndarray) else str(array.dtype).removeprefix("torch.")
+
+
+def value_shape(kind: Kind, array: Any) -> tuple[int, ...]:
+    """The array's shape, less the Re and Im of a half-precision field."""
+    shape = tuple(array.shape)
+    if (kind, dtype_name(array)) != ("field", "float16"):
+        return shape
+    if shape[-1:] != (2,):
+        message = f"The float16 field has shape {shape}. Give it a last axis of 2, for Re and Im."
+        raise HoloserveError("wrong_shape", message)
+    return shape[:-1]
 
 
 def check_dtype(kind: Kind, dtype: str) -> None:
@@ -43,12 +63,14 @@ def check_dtype(kind: Kind, dtype: str) -> None:
         raise HoloserveError("wrong_dtype", message)
 
 
-def check_depth(picture_shape: tuple[int, ...], depth: NDArray[Any]) -> None:
-    if depth.shape != picture_shape[:2]:
-        message = f"The depth map is {depth.shape} but the picture is {picture_shape[:2]}. Give one depth a pixel."
+def check_depth(picture_shape: tuple[int, ...], depth: Any) -> None:
+    if tuple(depth.shape) != picture_shape[:2]:
+        message = (
+            f"The depth map is {tuple(depth.shape)} but the picture is {picture_shape[:2]}. Give one depth a pixel."
+        )
         raise HoloserveError("wrong_shape", message)
-    if depth.dtype.kind not in "fiu":
-        raise HoloserveError("wrong_dtype", f"The depth map is {depth.dtype}. Give millimetres as real numbers.")
+    if not re.fullmatch(r"(float|u?int)(8|16|32|64)", dtype_name(depth)):
+        raise HoloserveError("wrong_dtype", f"The depth map is {dtype_name(depth)}. Give millimetres as real numbers.")
 
 
 def layout(show: Show) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:

@@ -18,8 +18,8 @@ Kind = Literal["field", "image", "phase", "levels"]
 Wait = Literal["accepted", "presented", "settled"]
 State = Literal["accepted", "presented", "settled", "superseded", "failed"]
 FullScale = float | Literal["auto", "smooth"]
-DType = Literal["uint8", "uint16", "float32", "float64", "complex64", "complex128"]
-WireShape = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=2, max_length=3)]
+DType = Literal["uint8", "uint16", "float16", "float32", "float64", "complex64", "complex128"]
+WireShape = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=2, max_length=4)]
 
 
 class Request(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -36,6 +36,7 @@ class Show(Request, tag="show", kw_only=True):
     distance_mm: float | None = None
     depth: bool = False  # a float32 (H, W) map in millimetres follows the picture
     slot: str | None = None  # the bytes are in this leased slot, not in the message
+    reuse: bool = False  # reply only once that slot is free again
 
 
 class Blank(Request, tag="blank", kw_only=True):
@@ -62,8 +63,8 @@ class Lease(Request, tag="lease", kw_only=True):
     nbytes: Annotated[int, Meta(ge=1, le=MAX_ARRAY_BYTES)]
 
 
-class Release(Request, tag="release"):
-    pass
+class Release(Request, tag="release", kw_only=True):
+    slot: str | None = None  # None ends all of this connection's leases
 
 
 AnyRequest = Show | Blank | Configure | Snapshot | Status | Fate | Lease | Release

@@ -2,13 +2,11 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable, Sized
 from typing import Generic, TypeVar
 
-import numpy as np
-
-from holoserve.protocol.arrays import Bytes
-
 Item = TypeVar("Item")
+Buffer = TypeVar("Buffer", bound=Sized)
 
 
 class NewestSlot(Generic[Item]):
@@ -32,18 +30,19 @@ class NewestSlot(Generic[Item]):
         return item
 
 
-class Buffers:
-    """Reuses a few byte buffers, since fresh pages cost more than the arithmetic on them. One thread takes."""
+class Buffers(Generic[Buffer]):
+    """Reuses a few flat buffers, since fresh pages cost more than the arithmetic on them. One thread takes."""
 
-    def __init__(self) -> None:
-        self._free: deque[Bytes] = deque(maxlen=4)
+    def __init__(self, allocate: Callable[[int], Buffer]) -> None:
+        self._allocate = allocate
+        self._free: deque[Buffer] = deque(maxlen=4)
 
-    def take(self, nbytes: int) -> Bytes:
+    def take(self, nbytes: int) -> Buffer:
         while self._free:
             buffer = self._free.pop()
-            if buffer.size == nbytes:
+            if len(buffer) == nbytes:
                 return buffer
-        return np.empty(nbytes, np.uint8)
+        return self._allocate(nbytes)
 
-    def give_back(self, buffer: Bytes) -> None:
-        self._free.append(buffer.reshape(-1))
+    def give_back(self, buffer: Buffer) -> None:
+        self._free.append(buffer)

@@ -36,12 +36,18 @@ class _Session:
 
 class Operations:
     def __init__(
-        self, pipeline: Pipeline, stages: Stages, ledger: Ledger, wake: Callable[[], None], display: str
+        self,
+        pipeline: Pipeline,
+        stages: Stages,
+        ledger: Ledger,
+        wake: Callable[[], None],
+        black: Frame,
+        facts: dict[str, Any],
     ) -> None:
         self._pipeline, self._stages, self._ledger, self._wake = pipeline, stages, ledger, wake
-        self._facts = {"version": version("holoserve"), "display": display}
-        self._black = Frame("levels", pipeline.idle_levels())
-        self._pool, self._buffers = Pool(), Buffers()
+        self._facts = {"version": version("holoserve"), **facts}
+        self._black, pin = black, pipeline.backend.pin
+        self._pool, self._buffers = Pool(pin), Buffers(lambda nbytes: pin(np.empty(nbytes, np.uint8)))
         self._sessions: dict[bytes, _Session] = {}
         self._builder = ThreadPoolExecutor(1, "holoserve-configure")
         self._last_build: Future[int] | None = None
@@ -66,7 +72,7 @@ class Operations:
                 slot = self._pool.lease(message.client, request.nbytes)
                 return Reply({"slot": slot.name, "nonce": slot.nonce})
             case Release():
-                self._pool.release(message.client)
+                self._pool.release(message.client, request.slot)
                 return Reply({})
             case _:
                 assert_never(request)
@@ -91,7 +97,13 @@ class Operations:
         except Exception:
             release()
             raise
-        return self._submit(message, show.wait, pipeline, frame, release)
+        if not frame.array.is_cpu:  # it has been uploaded
+            release()
+            return self._submit(message, show.wait, pipeline, frame, lambda: None)
+        pending = self._submit(message, show.wait, pipeline, frame, release)
+        if not show.reuse:
+            return pending
+        return lambda: math.inf if show.slot in self._pool.busy_slots(message.client) else pending()
 
     def _payload(self, message: Message, show: Show) -> tuple[Bytes, Callable[[], None]]:
         """The frame's bytes, and the call that frees them."""
@@ -148,7 +160,8 @@ class Operations:
             rig[section][key] = [PurePath(name).name for name in rig[section][key]]
         return {
             **self._facts,
-            "backend": pipeline.backend,
+            "backend": pipeline.backend.name,
+            "backend_reason": pipeline.backend_reason,
             "encoder": pipeline.description,
             "shape": pipeline.rig.shape,
             "rig": rig,

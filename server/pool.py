@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.shared_memory import SharedMemory
 
@@ -33,7 +34,8 @@ class Slot:
 class Pool:
     """Used by the socket loop alone. No slot is ever leased twice, so a former holder can't write into a frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, pin: Callable[[Bytes], Bytes]) -> None:
+        self._pin = pin
         self._slots: dict[str, Slot] = {}
 
     def lease(self, client: bytes, nbytes: int) -> Slot:
@@ -54,7 +56,7 @@ class Pool:
             message = f"No shared memory is to be had: {error.strerror}. Send the array in the message."
             raise HoloserveError("pool_full", message) from None
         nonce[:] = np.frombuffer(secrets.token_bytes(NONCE_BYTES), np.uint8)
-        self._slots[name] = Slot(name, client, nonce.tobytes().hex(), payload, segment)
+        self._slots[name] = Slot(name, client, nonce.tobytes().hex(), self._pin(payload), segment)
         return self._slots[name]
 
     def find(self, client: bytes, name: str) -> Slot:
@@ -68,9 +70,9 @@ class Pool:
     def busy_slots(self, client: bytes) -> list[str]:
         return [slot.name for slot in self._slots.values() if slot.client == client and slot.busy]
 
-    def release(self, client: bytes | None = None) -> None:
-        """End one client's leases, or all. A frame in flight keeps its own mapping."""
-        for slot in [slot for slot in self._slots.values() if client in (None, slot.client)]:
+    def release(self, client: bytes | None = None, name: str | None = None) -> None:
+        """End one lease, one client's, or all. A frame in flight keeps its own mapping."""
+        for slot in [one for one in self._slots.values() if client in (None, one.client) and name in (None, one.name)]:
             _remove(self._slots.pop(slot.name).segment)
 
 

@@ -43,13 +43,13 @@ class Server:
             encoder = stack.enter_context(ThreadPoolExecutor(1, "holoserve-encoder"))
             encoder.submit(pipeline.warm_up).result()
             endpoint = stack.enter_context(closing(Endpoint(self._address, self._trusted_network)))
-            idle = pipeline.idle_levels()
+            black = pipeline.check("levels", pipeline.idle_levels())
+            idle = black.array
             display = stack.enter_context(closing(open_display(self._display, self._screen, idle, pipeline.simulator)))
             ledger = Ledger(endpoint.wake)
             stages = Stages(ledger, idle, self._stop)
-            operations = stack.enter_context(
-                closing(Operations(pipeline, stages, ledger, endpoint.wake, self._display))
-            )
+            facts = {"display": self._display, "display_route": display.route}
+            operations = stack.enter_context(closing(Operations(pipeline, stages, ledger, endpoint.wake, black, facts)))
             socket = stack.enter_context(ThreadPoolExecutor(1, "holoserve-socket"))
             stack.callback(self.stop)
             loops = [

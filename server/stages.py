@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from holoserve.models.exposure import SmoothExposure
 from holoserve.optics.levels import Levels
 from holoserve.pipeline import Pipeline
@@ -34,19 +36,19 @@ class Job:
 @dataclass(frozen=True)
 class Encoded:
     entry: Entry
-    cycle: Levels  # (N, C, H, W)
+    cycle: Tensor  # (N, C, H, W), on the backend's device
     pipeline: Pipeline
     encoded_at: float = field(default_factory=time.perf_counter)
 
 
 class Stages:
-    def __init__(self, ledger: Ledger, idle_levels: Levels, stop: threading.Event) -> None:
+    def __init__(self, ledger: Ledger, idle_levels: Tensor, stop: threading.Event) -> None:
         self._ledger, self._stop = ledger, stop
         self._waiting: NewestSlot[Job] = NewestSlot()
         self._ready: NewestSlot[Encoded] = NewestSlot()
-        self._buffers = Buffers()
+        self._buffers = Buffers(idle_levels.new_empty)
         self._panel_lock = threading.Lock()
-        self._frame, self._cycle, self._refresh = 0, idle_levels[None].copy(), 0  # what is on the panel
+        self._frame, self._cycle, self._refresh = 0, idle_levels[None].clone(), 0  # what is on the panel
 
     def submit(self, job: Job) -> None:
         if displaced := self._waiting.put(job):
@@ -56,7 +58,7 @@ class Stages:
     def snapshot(self) -> tuple[int, Levels]:
         """The number of the frame on the panel (0 before the first), and a copy of its levels."""
         with self._panel_lock:
-            return self._frame, self._cycle[self._refresh].copy()
+            return self._frame, self._cycle[self._refresh].to("cpu", copy=True).numpy()
 
     def run_encoder(self) -> None:
         while not self._stop.is_set():
@@ -78,7 +80,7 @@ class Stages:
             return
         self._ledger.note(job.entry, {"queue": queue_ms, **rendered.timing_ms}, rendered.full_scale)
         if displaced := self._ready.put(Encoded(job.entry, cycle, job.pipeline)):
-            self._buffers.give_back(displaced.cycle)
+            self._buffers.give_back(displaced.cycle.flatten())
             self._ledger.supersede(displaced.entry)
 
     def run_display(self, display: Display) -> None:
@@ -88,7 +90,7 @@ class Stages:
                 self._ledger.vacate()
                 display.present(encoded.cycle, encoded.pipeline.simulator)
                 with self._panel_lock:
-                    self._buffers.give_back(self._cycle)
+                    self._buffers.give_back(self._cycle.flatten())
                     self._frame, self._cycle, self._refresh = encoded.entry.frame, encoded.cycle, 0
                 self._ledger.present(encoded.entry, encoded.encoded_at)
             elif cycling:

@@ -14,6 +14,9 @@ import msgspec
 import pytest
 
 from holoserve.clients import HoloserveError
+from holoserve.models.backends.backend import Backend
+from holoserve.models.backends.cuda import CudaBackend
+from holoserve.models.passes.definitions import Passes
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.server.server import Server
 
@@ -21,12 +24,24 @@ HOLOSERVE = str(Path(sys.executable).with_name("holoserve"))
 ROOT = Path(__file__).parents[1]
 ANY_PORT = "tcp://127.0.0.1:*"
 ENCODERS = ["shuffleresnet", "dpm", "orap"]
+BACKENDS = {
+    "cpu": lambda: "cpu",
+    "torch-on-cpu": lambda: Backend(Passes),
+    "cuda": lambda: CudaBackend(kernels=True),
+    "cuda-torch-alone": lambda: CudaBackend(kernels=False),
+    "tensorrt": lambda: "tensorrt",
+}
+chosen = {"backend": "cpu"}  # the fixtures set it
+
+
+def backend():
+    return BACKENDS[chosen["backend"]]()
 
 
 def make_pipeline(shape, name="dpm", iris=0.7, **encoder):
     lasers, height, width = shape
     slm = {"width": width, "height": height, "wavelengths_nm": [638, 520, 450] if lasers == 3 else [520]}
-    return Pipeline(Rig().merged(slm=slm, optics={"iris": iris}, encoder={"name": name, **encoder}))
+    return Pipeline(Rig().merged(slm=slm, optics={"iris": iris}, encoder={"name": name, **encoder}), backend())
 
 
 def write_rig(folder, shape, name="dpm", more=""):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import ENCODERS, refused, write_rig
+from helpers import ENCODERS, backend, refused, write_rig
 from physics import light_of, random_levels, scene
 
 from holoserve.calibration.response import read_response
@@ -16,11 +16,11 @@ def calibrated(folder, name="dpm", response=BENT, wavefront=-FAULT, more=""):
     np.savetxt(folder / "lut.csv", np.c_[np.arange(256), response], delimiter=",")
     np.save(folder / "flat.npy", wavefront)
     more += '[calibration]\nlut = ["lut.csv"]\nwavefront = ["flat.npy"]'
-    return Pipeline(load_rig(write_rig(folder, SHAPE, name, more)))
+    return Pipeline(load_rig(write_rig(folder, SHAPE, name, more)), backend())
 
 
 @pytest.mark.parametrize("response", [BENT, BENT[::-1]])
-def test_a_bent_and_aberrated_panel_shows_the_phase_that_was_asked(tmp_path, response):
+def test_a_bent_and_aberrated_panel_shows_the_phase_that_was_asked(tmp_path, response, each_backend):
     radians = np.random.default_rng(0).uniform(-500, 500, SHAPE)
     levels = calibrated(tmp_path, response=response).encode("phase", radians)
     assert np.abs(np.angle(np.exp(1j * (response[levels] + FAULT - radians)))).max() < 0.04
@@ -28,8 +28,9 @@ def test_a_bent_and_aberrated_panel_shows_the_phase_that_was_asked(tmp_path, res
 
 @pytest.mark.parametrize("name", ENCODERS)
 @pytest.mark.parametrize("more", ["", "refine = 1\n"])
-def test_every_encoder_and_the_idle_pattern_are_calibrated(tmp_path, name, more):
-    ideal, real = Pipeline(load_rig(write_rig(tmp_path, SHAPE, name, more))), calibrated(tmp_path, name, more=more)
+def test_every_encoder_and_the_idle_pattern_are_calibrated(tmp_path, name, more, each_backend):
+    ideal = Pipeline(load_rig(write_rig(tmp_path, SHAPE, name, more)), backend())
+    real = calibrated(tmp_path, name, more=more)
     for make in (lambda pipeline: pipeline.encode("image", scene(96, 128)), Pipeline.idle_levels):
         assert np.abs(np.exp(1j * (BENT[make(real)] + FAULT)) - light_of(make(ideal))).max() < 0.06
         assert (real.simulator(make(real)).intensity - ideal.simulator(make(ideal)).intensity).abs().mean() < 0.02

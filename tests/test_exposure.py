@@ -1,17 +1,21 @@
 import numpy as np
 import pytest
+import torch
 from helpers import ENCODERS, make_pipeline
 from physics import behind_iris, far_intensity, field_of, light_of, scene, text
 
 from holoserve.models.exposure import SmoothExposure
+
+pytestmark = pytest.mark.usefixtures("each_backend")
 
 SHAPE = (3, 192, 256)
 PHOTO = field_of(scene(192, 256))
 
 
 def render(pipeline, field, full_scale, stream=None):
-    levels = np.empty((1, *pipeline.rig.shape), np.uint8)
-    return pipeline.render(pipeline.check("field", field, full_scale=full_scale), levels, stream).full_scale, levels[0]
+    levels = torch.empty((1, *pipeline.rig.shape), dtype=torch.uint8, device=pipeline.backend.device)
+    rendered = pipeline.render(pipeline.check("field", field, full_scale=full_scale), levels, stream)
+    return rendered.full_scale, levels[0].cpu().numpy()
 
 
 def smoothly(fields):

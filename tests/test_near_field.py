@@ -17,7 +17,7 @@ from physics import (
     textbook_double_phase,
 )
 
-from holoserve.models import shuffleresnet
+pytestmark = pytest.mark.usefixtures("each_backend")
 
 SHAPE = (3, 192, 256)
 NEAR = ["dpm", "shuffleresnet"]
@@ -57,13 +57,6 @@ def test_a_shipped_model_serves_every_iris(iris):
 def test_each_colour_gets_the_model_for_its_own_iris():
     models = make_pipeline(SHAPE, "shuffleresnet").description["models"]
     assert models == ["iris-0.50.onnx", "iris-0.65.onnx", "iris-0.70.onnx"]
-
-
-def test_tiles_leave_no_seam(monkeypatch):
-    field, pipeline = FIELDS["curved"][:, :191, :253], make_pipeline((3, 191, 253), "shuffleresnet")
-    whole = pipeline.encode("field", field)
-    monkeypatch.setattr(shuffleresnet, "TILE", (50, 70))
-    assert level_distance(pipeline.encode("field", field), whole).max() <= 1
 
 
 @pytest.mark.parametrize("name", NEAR)

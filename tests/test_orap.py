@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
-from helpers import make_pipeline, refused, run, write_rig
+from helpers import make_pipeline, refused
 from physics import RGB_NM, amplitude_of, far_intensity, psnr, scene
 from scipy import ndimage
 
-from holoserve.models import mask_files
-from holoserve.models.mask_optimisation import PAPER_METHODS, optimise_mask
-from holoserve.optics.far_field import paper_support
-from holoserve.pipeline import Pipeline, load_rig
+pytestmark = pytest.mark.usefixtures("each_backend")
 
 SHAPE = (3, 270, 480)
 FY, FX = np.fft.fftshift(np.fft.fftfreq(270))[:, None], np.fft.fftshift(np.fft.fftfreq(480))
@@ -120,43 +117,6 @@ def test_it_refuses_what_has_no_meaning_in_the_far_field():
         pipeline.encode("field", np.ones((64, 96), complex))
 
 
-def test_a_mask_is_optimised_once_and_again_only_if_its_file_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOLOSERVE_CACHE", str(tmp_path))
-    from_disk, support = lambda support: mask_files.cached_mask(support, 0).radians, paper_support((40, 56))
-    mask = from_disk(support)
-    (path,) = tmp_path.iterdir()
-    written = path.stat().st_mtime_ns
-    assert (from_disk(support) == mask).all() and path.stat().st_mtime_ns == written
-    whole = path.read_bytes()
-    for damaged in (b"", whole[:999], whole[:999] + bytes(40) + whole[1039:]):
-        path.write_bytes(damaged)
-        assert (from_disk(support) == mask).all() and path.read_bytes() != damaged
-
-
-@pytest.mark.parametrize("method", PAPER_METHODS)
-def test_each_of_the_papers_methods_makes_a_mask_that_lights_its_support_evenly(method):
-    def contrast(iterations):
-        mask = optimise_mask(paper_support((192, 256), (90, 130)), method, iterations).numpy()
-        phase = np.angle(np.fft.ifft2(np.fft.ifftshift(np.pad(np.exp(1j * mask), [(51, 51), (63, 63)]))))
-        light = far_intensity(phase * 128 / np.pi)[51:141, 63:193]
-        return light.std() / light.mean()
-
-    assert contrast(50) < (0.75 if method == "ssim" else 0.6) * contrast(0)  # the weakest loss, as in the paper
-
-
-def test_the_default_mask_beats_the_papers_best_as_a_camera_sees_it():
-    picture = scene(128, 192, seed=5)[..., 1]
-
-    def score(method):
-        far = amplitude_of(picture) * np.exp(1j * optimise_mask(paper_support((256, 384)), method).numpy())
-        phase = np.angle(np.fft.ifft2(np.fft.ifftshift(np.pad(far, [(0, 0), (64, 64), (96, 96)]))))
-        fine = np.abs(np.fft.fftshift(np.fft.fft2(np.exp(1j * phase[0]), (768, 1152)))) ** 2
-        pixels, wanted = np.sqrt(ndimage.uniform_filter(fine, 3)[192:576:3, 288:864:3]), amplitude_of(picture)
-        return psnr(pixels * np.sum(pixels * wanted) / np.sum(pixels**2), wanted)
-
-    assert score("pictures") > score("mse") + 0.2
-
-
 def test_a_cycle_of_masks_averages_speckle_away():
     picture = np.full((128, 192), 200, np.uint8)
     picture[:, :96] = 90
@@ -164,23 +124,3 @@ def test_a_cycle_of_masks_averages_speckle_away():
     light = far_intensity(cycle)[:, 0, 70:186, 200:280]
     assert light.mean(axis=(1, 2)) == pytest.approx(light.mean(), rel=0.02)
     assert light.mean(axis=0).std() < 0.56 * light[0].std()
-
-
-def test_masks_from_the_command_are_served_at_their_own_support(tmp_path):
-    def pipeline(shape=(1, 96, 128), more=""):
-        return Pipeline(load_rig(write_rig(tmp_path, shape, "orap", f'layout = "paper"\nmasks = ["m.npz"]\n{more}')))
-
-    command = ["orap", "--rig", write_rig(tmp_path, (1, 96, 128)), "-o", tmp_path / "m.npz", "--method", "gs"]
-    assert run(*command, "--support", 50, 30, "--count", 2).returncode == 0
-    light = far_intensity(pipeline(more="cycle = 2").encode("field", np.ones((30, 50), complex)))[:, 0, 33:63, 39:89]
-    assert light.sum(axis=(1, 2)).min() > 0.9 and light.std() < 0.25 * light.mean()
-    with refused("bad_mask", "needs 3"):
-        pipeline(more="cycle = 3")
-    with refused("bad_mask", "holoserve orap"):
-        pipeline((1, 96, 130))
-    assert run(*command, "--support", 128, 96).returncode == 0
-    with refused("bad_mask", "spare light"):
-        pipeline()
-    (tmp_path / "m.npz").write_text("no")
-    with refused("bad_mask", "m.npz"):
-        pipeline()

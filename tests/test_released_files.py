@@ -5,7 +5,7 @@ import torch
 from helpers import ROOT
 from physics import far_intensity, field_of, field_psnr, scene
 
-from holoserve.models.onnx_model import OnnxModel
+from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.training.checkpoint import Run
 from holoserve.pipeline import Pipeline, load_rig
 

@@ -11,6 +11,8 @@ from physics import behind_iris, field_of, level_distance, light_of, random_leve
 
 from holoserve.clients import Client
 
+pytestmark = pytest.mark.usefixtures("cpu_and_cuda")
+
 SHAPE = (3, 120, 200)
 FIELD = field_of(scene(120, 200))
 
@@ -72,7 +74,9 @@ def test_a_replaced_frame_is_superseded_and_a_bad_one_replaces_nothing(client, a
         client.fate(4)
 
 
-def test_streaming_never_writes_over_a_frame_that_is_being_encoded(client, gate):
+def test_streaming_never_writes_over_a_frame_that_is_being_encoded(client, pipeline, gate):
+    if pipeline.backend.name != "cpu":
+        pytest.skip("a GPU encodes from its own copy")
     entered, opened = gate
     client.show_levels(random_levels(SHAPE), wait="accepted")
     assert entered.wait(10)
@@ -100,7 +104,7 @@ def test_settled_waits_and_is_never_said_of_a_replaced_frame(client, address):
 def test_an_encoder_that_throws_fails_that_frame_alone(client, pipeline, monkeypatch):
     client.show_levels(random_levels(SHAPE))
     with monkeypatch.context() as patch, refused("failed", "ZeroDivisionError"):
-        patch.setattr(pipeline, "render", lambda frame, levels, stream: levels.fill(0) or 1 / 0)
+        patch.setattr(pipeline, "render", lambda frame, levels, stream: levels.zero_().numel() / 0)
         client.show_field(FIELD)
     assert (client.snapshot() == random_levels(SHAPE)).all()
     assert client.fate(2).state == "failed"
@@ -121,7 +125,7 @@ def test_configure_is_atomic_and_receipts_carry_its_revision(client, pipeline):
     assert client.show_field(FIELD).revision == 2
     same = pipeline.reconfigured({"encoder": {"name": "shuffleresnet"}, "optics": {"iris": 0.5}})
     assert level_distance(client.snapshot(), same.encode("field", FIELD)).max() == 0
-    assert client.status()["encoder"]["runtime"] == "onnxruntime CPUExecutionProvider"
+    assert client.status()["encoder"]["runtime"] == same.description["runtime"]
 
 
 def test_a_slow_configure_outlasts_the_timeout_and_stops_no_frames(client, address, pipeline):
@@ -155,11 +159,11 @@ def test_snapshots_are_whole_and_counts_add_up_while_clients_stream(client, addr
     assert counts["accepted"] == 801 and client.fate(801).state == "presented"
 
 
-def test_status_gives_the_backend_the_rate_and_each_stage(client):
+def test_status_gives_the_backend_the_rate_and_each_stage(client, pipeline):
     for _ in range(5):
         client.show_field(FIELD)
     status = client.status()
-    assert (status["backend"], status["display"], status["shape"]) == ("cpu", "none", list(SHAPE))
+    assert (status["backend"], status["display"], status["shape"]) == (pipeline.backend.name, "none", list(SHAPE))
     assert status["fps"] > 0
     assert set(status["timing_ms"]) == {"check", "queue", "prepare", "encode", "display", "total"}
     assert all(0 < stage["p50"] <= stage["p99"] for stage in status["timing_ms"].values())

@@ -14,8 +14,8 @@ from helpers import ROOT, make_pipeline, refused, run
 from physics import field_of, field_psnr, scene
 from PIL import Image
 
-from holoserve.models.network import ShuffleResnet
-from holoserve.models.onnx_model import OnnxModel
+from holoserve.models.networks.network import ShuffleResnet
+from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.training import trainer
 from holoserve.models.training.checkpoint import Run
 from holoserve.models.training.export import export
@@ -38,7 +38,7 @@ def in_torch(network):
 
 
 def test_training_improves_the_light_of_the_served_model(trained):
-    real, imaginary = in_torch(ShuffleResnet(0.6))[0]
+    real, imaginary = in_torch(ShuffleResnet(0.6, 6))[0]
     untrained = np.rint(np.arctan2(imaginary, real) * 128 / np.pi)[None]
     pipeline = make_pipeline(FIELD.shape, "shuffleresnet", 0.6, models=[str(trained / "my.onnx")])
     assert pipeline.description["models"] == ["my.onnx"]

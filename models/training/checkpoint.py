@@ -7,12 +7,13 @@ from typing import Self
 
 import torch
 
-from holoserve.models.network import Network
+from holoserve.models.networks.network import Network
 from holoserve.models.training.recipes import METHODS, Recipe
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RECIPE_OF_VERSION_1 = {"stages": 4, "checkered": True}  # what those files leave unsaid
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Run:
     @classmethod
     def start(cls, recipe: Recipe, device: str = "cpu") -> Self:
         torch.manual_seed(recipe.seed)
-        network = METHODS[recipe.name].network(recipe.iris).to(device)
+        network = METHODS[recipe.name].network(recipe).to(device)
         return cls(recipe, network, torch.optim.Adam(network.parameters(), betas=(0.9, 0.99)))
 
     @classmethod
@@ -35,7 +36,8 @@ class Run:
             saved = torch.load(path, map_location="cpu", weights_only=True)
             if saved["version"] > FORMAT_VERSION:
                 raise HoloserveError("bad_file", f"{path} is from a newer holoserve. Upgrade to open it.")
-            run = cls.start(Recipe(**saved["recipe"]), device)
+            recipe = saved["recipe"] | (RECIPE_OF_VERSION_1 if saved["version"] == 1 else {})
+            run = cls.start(Recipe(**recipe), device)
             run.network.load_state_dict(saved["network"])
             run.optimiser.load_state_dict(saved["optimiser"])
             run.steps_done, run.gain = saved["steps_done"], saved["gain"]

@@ -1,17 +1,17 @@
 """A trained network as an ONNX file that any backend runs."""
 
-import json
 import logging
 import warnings
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
 import onnx
 import onnxscript  # noqa: F401  torch's exporter would miss it only after the slow part
 import torch
 from torch.nn.utils import parametrize
 
-from holoserve.models.onnx_model import FORMAT_VERSION
+from holoserve.models.networks.onnx_model import FORMAT_VERSION
 from holoserve.models.training.checkpoint import Run
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
@@ -50,7 +50,8 @@ def export(checkpoint: Path, path: Path) -> None:
         "reach_px": network.reach_px,
         "gain": run.gain,
         "recipe": asdict(recipe),
+        "filters": network.filters(),
     }
-    onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items()})
+    onnx.helper.set_model_props(model, {key: msgspec.json.encode(fact).decode() for key, fact in facts.items()})
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from holoserve.models.double_phase import textbook_phase
-from holoserve.models.network import Network, ShuffleResnet
-from holoserve.models.paper_networks import PaperResnet, UNet
+from holoserve.models.networks.network import Network, ShuffleResnet
+from holoserve.models.networks.paper_networks import PaperResnet, UNet
 from holoserve.models.training.scenes import Photograph, any_field, paper_field
 from holoserve.optics.iris import through_iris_
 
@@ -30,6 +30,9 @@ class Recipe:
     reconstruction_weight: float = 1.0  # its gamma
     pictures: int = 0  # how many were trained on; 0 means generated ones
     processes: int = 1
+    batch: int = 8  # crops a step, for each process
+    stages: int = 6  # of our network
+    checkered: bool = False  # whether its filters differ between the checkerboard's colours
 
 
 def _power(field: Tensor) -> Tensor:
@@ -57,7 +60,7 @@ def paper_loss(recipe: Recipe, light: Tensor, fields: Tensor, progress: float) -
 
 @dataclass(frozen=True)
 class Method:
-    network: Callable[[float], Network]  # from the iris
+    network: Callable[[Recipe], Network]
     field: Callable[[np.random.Generator, Photograph], Tensor] = paper_field
     loss: Callable[[Recipe, Tensor, Tensor, float], Tensor] = paper_loss
     steps: int = 3000
@@ -68,8 +71,10 @@ class Method:
 
 
 METHODS = {
-    "ours": Method(ShuffleResnet, any_field, in_band_loss, steps=12_000),
-    "paper": Method(lambda iris: PaperResnet()),
-    "paper-no-shuffle": Method(lambda iris: PaperResnet(shuffle=1)),
-    "paper-unet": Method(lambda iris: UNet()),
+    "ours": Method(
+        lambda recipe: ShuffleResnet(recipe.iris, recipe.stages, recipe.checkered), any_field, in_band_loss, 12_000
+    ),
+    "paper": Method(lambda recipe: PaperResnet()),
+    "paper-no-shuffle": Method(lambda recipe: PaperResnet(shuffle=1)),
+    "paper-unet": Method(lambda recipe: UNet()),
 }

@@ -15,7 +15,7 @@ from holoserve.optics.constant_phase import centring_rotation
 from holoserve.optics.iris import through_iris_
 from holoserve.protocol.errors import HoloserveError
 
-SCENES, BATCH, CROP = 1500, 8, 64  # for each process
+SCENES, CROP = 1500, 64  # for each process
 LEARNING_RATE, WARM_UP_STEPS = 3e-3, 100
 SAVE_EVERY_STEPS = 200
 
@@ -25,12 +25,12 @@ def _scene_bank(recipe: Recipe, pictures: Sequence[PictureReader], rank: int) ->
     count = min(SCENES, recipe.steps)
     sources = tqdm(photographs(pictures, count, random), "scenes", count, disable=rank > 0, mininterval=1)
     fields = torch.stack([make_field(random, source) for source in sources])
-    return fields.mul_(torch.from_numpy(centring_rotation(fields.flatten(1).numpy()[:, ::7]))[:, None, None])
+    return fields.mul_(centring_rotation(fields.flatten(1)[:, ::7])[:, None, None])
 
 
-def _batch(bank: Tensor, random: np.random.Generator) -> Tensor:
-    corners = random.integers(0, (len(bank), SIZE - CROP, SIZE - CROP), (BATCH, 3))
-    return torch.stack([bank[scene, top : top + CROP, left : left + CROP] for scene, top, left in corners])
+def _batch(bank: Tensor, count: int, random: np.random.Generator) -> Tensor:
+    corners = torch.from_numpy(random.integers(0, (len(bank), SIZE - CROP, SIZE - CROP), (count, 3)).T)
+    return bank.unfold(1, CROP, 1).unfold(2, CROP, 1)[tuple(corners.to(bank.device))]
 
 
 def _light(network: nn.Module, fields: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def train(run: Run, checkpoint: Path, pictures: Sequence[PictureReader] = ()) ->
         for step in progress:
             schedule = min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
             run.optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
-            fields = _batch(bank, np.random.default_rng([recipe.seed, rank, step, 1]))
+            fields = _batch(bank, recipe.batch, np.random.default_rng([recipe.seed, rank, step, 1]))
             loss = method.loss(recipe, _light(network, fields), fields, step / recipe.steps)
             run.optimiser.zero_grad()
             loss.backward()

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 from holoserve.protocol.errors import HoloserveError
 
 if TYPE_CHECKING:
-    from holoserve.optics.levels import Levels
+    from torch import Tensor
+
     from holoserve.pipeline.simulation import Simulator
     from holoserve.server.displays.display import Display
 
 DISPLAYS = {"mock": "mock:MockDisplay", "slm": "slm:SlmDisplay", "none": "display:Display"}
 
 
-def open_display(name: str, screen: str | None, idle: "Levels", simulator: "Simulator") -> "Display":
+def open_display(name: str, screen: str | None, idle: "Tensor", simulator: "Simulator") -> "Display":
     if screen is not None and name != "slm":
         raise HoloserveError("bad_screen", f"The {name!r} display sends nothing to a screen. Add --display slm.")
     display: Display = resolve_name(f"{__name__}.{DISPLAYS[name]}")(screen, idle, simulator)

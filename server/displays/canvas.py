@@ -46,6 +46,7 @@ class Canvas:
         gl.glBindVertexArray(array)
         gl.glGenTextures(1, texture)
         gl.glBindTexture(gl.GL_TEXTURE_2D, texture)
+        self.texture = texture.value
         for name in (gl.GL_TEXTURE_MIN_FILTER, gl.GL_TEXTURE_MAG_FILTER):
             gl.glTexParameteri(gl.GL_TEXTURE_2D, name, gl.GL_NEAREST)
         for feature in (gl.GL_DITHER, gl.GL_BLEND, gl.GL_MULTISAMPLE, gl.GL_FRAMEBUFFER_SRGB):
@@ -62,6 +63,13 @@ class Canvas:
             gl.glTexImage2D(gl.GL_TEXTURE_2D, 0, gl.GL_R8, columns, count * rows, 0, *pixels)
             self._program["rows_between"] = rows if count == 3 else 0
             self._shape = planes.shape
+
+    def download(self) -> NDArray[np.uint8]:
+        """What the texture holds."""
+        planes = np.empty(self._shape, np.uint8)
+        gl.glPixelStorei(gl.GL_PACK_ALIGNMENT, 1)
+        gl.glGetTexImage(gl.GL_TEXTURE_2D, 0, gl.GL_RED, gl.GL_UNSIGNED_BYTE, planes.ctypes.data)
+        return planes
 
     def draw(self) -> None:
         """Return once the last upload has been swapped to the screen."""

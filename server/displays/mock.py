@@ -4,7 +4,8 @@ import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from holoserve.optics.levels import Levels
+from torch import Tensor
+
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
@@ -15,7 +16,7 @@ BUSY_SHARE = 0.9
 
 
 class MockDisplay(Display):
-    def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
+    def __init__(self, screen: str | None, idle: Tensor, simulator: Simulator) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._viewer = context.Process(target=run_viewer, args=[far_end], daemon=True)
@@ -32,8 +33,8 @@ class MockDisplay(Display):
         self._captioned_at, self._caption, self._busy = 0.0, "", False
         self.present(idle[None], simulator)
 
-    def present(self, cycle: Levels, simulator: Simulator) -> None:
-        self._unsent: Levels | None = cycle
+    def present(self, cycle: Tensor, simulator: Simulator) -> None:
+        self._unsent: Tensor | None = cycle
         self._simulator = simulator
 
     def keep_alive(self, statistics: Statistics) -> bool:
@@ -64,6 +65,7 @@ class MockDisplay(Display):
             self._caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
             self._busy = figures["fps"] * max(latency_ms / 1e3, REDRAW_S) > BUSY_SHARE
         simulator = None if self._simulator is self._sent_simulator else self._simulator
-        update = Update(None if self._unsent is None else self._unsent.copy(), simulator, self._caption, self._busy)
+        cycle = None if self._unsent is None else self._unsent.to("cpu", copy=True).numpy()
+        update = Update(cycle, simulator, self._caption, self._busy)
         self._unsent, self._sent_simulator = None, self._simulator
         return update

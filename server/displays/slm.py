@@ -4,8 +4,8 @@ import sys
 from typing import Any
 
 from pyglet.event import EVENT_HANDLED
+from torch import Tensor
 
-from holoserve.optics.levels import Levels
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
@@ -23,7 +23,7 @@ def _bypass_window_manager(window: Any) -> None:
 class SlmDisplay(Display):
     pause_s = 0.001  # vsync sets the pace
 
-    def __init__(self, screen: str | None, idle: Levels, simulator: Simulator) -> None:
+    def __init__(self, screen: str | None, idle: Tensor, simulator: Simulator) -> None:
         self._screen = find_screen(screen)
         self._size = width, height = idle.shape[2], idle.shape[1]
         if (self._screen.handle.width, self._screen.handle.height) != self._size:
@@ -32,7 +32,9 @@ class SlmDisplay(Display):
                 f"The rig's panel is {width} x {height}, but the screen is: {self._screen}. "
                 "Set the screen to the panel's own mode at 100% scaling, or correct the rig.",
             )
-        from holoserve.server.displays.canvas import Canvas  # loading OpenGL needs the screen found above
+        # Loading OpenGL needs the screen found above.
+        from holoserve.server.displays.canvas import Canvas
+        from holoserve.server.displays.texture_routes import best_route
 
         self._canvas = Canvas(self._screen, fullscreen=True, vsync=True, visible=False, caption="holoserve SLM")
         self._window, self._exposed = self._canvas.window, False
@@ -43,15 +45,17 @@ class SlmDisplay(Display):
         self._window.set_mouse_visible(False)
         if sys.platform == "linux":
             _bypass_window_manager(self._window)
-        self._canvas.upload(idle)
+        self._route = best_route(self._canvas, idle)
+        self.route = self._route.name
+        self._route.upload(idle)
         self._canvas.draw()  # the driver compiles now, not while an empty window is up
         self._window.set_visible(True)
         self._canvas.draw()
         self._window.dispatch_events()
         self._check_place()
 
-    def advance(self, levels: Levels) -> None:
-        self._canvas.upload(levels)
+    def advance(self, levels: Tensor) -> None:
+        self._route.upload(levels)
         self._canvas.draw()
 
     def keep_alive(self, statistics: Statistics) -> bool:
@@ -63,6 +67,7 @@ class SlmDisplay(Display):
         return True
 
     def close(self) -> None:
+        self._route.close()
         self._window.close()
 
     def _on_expose(self) -> None:

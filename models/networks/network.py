@@ -1,7 +1,9 @@
 """Our redesign of ShuffleResnet: pixel unshuffle, residual convolution stages on the unit circle, pixel shuffle."""
 
 import math
+from typing import Annotated
 
+import msgspec
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,6 +12,28 @@ from torch.nn.utils import parametrize
 SHUFFLE = 4  # 16 channels fill a CPU's vector registers and a GPU's tensor cores
 RADIUS = SHUFFLE  # of each filter, in panel pixels: the most that a 3 x 3 convolution spans in every direction
 TINY = 1e-4  # guards each division, and is still a normal number in half precision
+MOST_STAGES = 16
+
+Tap = Annotated[float, msgspec.Meta(ge=-1e3, le=1e3)]
+Line = tuple[Tap, Tap, Tap, Tap, Tap]
+Quadrant = tuple[Line, Line, Line, Line, Line]  # of a symmetric filter, from its centre outwards
+
+
+class StageFilter(msgspec.Struct, frozen=True):
+    momentum: Tap
+    taps: Quadrant
+
+
+class Filters(msgspec.Struct, frozen=True):
+    """ShuffleResnet's weights as plain filters over the panel's pixels."""
+
+    band_limit: Quadrant
+    blur: Quadrant
+    black: Tap
+    dark: Tap
+    slope: Tap
+    floor: Annotated[float, msgspec.Meta(ge=0, le=1e3)]
+    stages: Annotated[tuple[StageFilter, ...], msgspec.Meta(min_length=1, max_length=MOST_STAGES)]
 
 
 def _checkerboard() -> Tensor:
@@ -19,7 +43,7 @@ def _checkerboard() -> Tensor:
 
 
 class SymmetricTaps(nn.Module):
-    """Ties a convolution's weights into two filters with the square's symmetry, one for each checkerboard colour.
+    """Ties a convolution's weights into a filter with the square's symmetry; if `checkered`, one for each colour.
 
     The optics has that symmetry too. Tied weights train in a minute and can't overfit a kind of scene.
     """
@@ -27,7 +51,7 @@ class SymmetricTaps(nn.Module):
     index: Tensor
     scale: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, checkered: bool) -> None:
         super().__init__()
         channel, block = torch.arange(SHUFFLE**2), SHUFFLE * torch.arange(-1, 2)
         row, column = channel // SHUFFLE, channel % SHUFFLE
@@ -35,7 +59,9 @@ class SymmetricTaps(nn.Module):
         dx = ((column - column[:, None])[..., None, None] + block).abs()
         far, near = torch.maximum(dy, dx), torch.minimum(dy, dx)
         tap = (far * (far + 1) // 2 + near) * (far <= RADIUS)
-        self.register_buffer("index", 2 * tap + _checkerboard()[:, None, None, None], persistent=False)
+        self.register_buffer(
+            "index", 2 * tap + _checkerboard().view(-1, 1, 1, 1) if checkered else tap, persistent=False
+        )
         # Outer taps are many, so each learns more slowly.
         self.register_buffer("scale", (far <= RADIUS) / (1 + (dy**2 + dx**2) / 4), persistent=False)
         self.radius = torch.hypot(dy.float(), dx.float())
@@ -49,14 +75,20 @@ class SymmetricTaps(nn.Module):
         return taps.scatter_reduce(0, self.index[inside], (weight / self.scale)[inside], "mean", include_self=False)
 
 
-def _low_pass(cutoff: float) -> nn.Conv2d:
+def _low_pass(cutoff: float, checkered: bool) -> nn.Conv2d:
     """A tied convolution that starts as a windowed round low-pass; `cutoff` is a share of Nyquist."""
-    convolution, taps = nn.Conv2d(SHUFFLE**2, SHUFFLE**2, 3, padding=1, bias=False), SymmetricTaps()
+    convolution, taps = nn.Conv2d(SHUFFLE**2, SHUFFLE**2, 3, padding=1, bias=False), SymmetricTaps(checkered)
     argument = (math.pi * cutoff * taps.radius).clamp(min=1e-3)
     weight = torch.special.bessel_j1(argument) / argument * torch.exp(-((taps.radius / 3) ** 2)) * (taps.scale > 0)
     convolution.weight.data = weight / weight.sum((1, 2, 3), keepdim=True)
     parametrize.register_parametrization(convolution, "weight", taps)
     return convolution
+
+
+def _quadrant(convolution: nn.Module) -> list[list[float]]:
+    """What the top left pixel of a block takes from those below it and to its right."""
+    spread = functional.pixel_shuffle(convolution.get_parameter("weight")[0], SHUFFLE)[0]
+    return spread[SHUFFLE : SHUFFLE + RADIUS + 1, SHUFFLE : SHUFFLE + RADIUS + 1].tolist()
 
 
 def _split(field: Tensor) -> Tensor:
@@ -84,6 +116,10 @@ class Network(nn.Module):
         super().__init__()
         self.multiple, self.reach_px = multiple, reach_px
 
+    def filters(self) -> Filters | None:
+        """Call it once the weights are untied."""
+        return None
+
 
 class ShuffleResnet(Network):
     """(N, 2, H, W) Re and Im of a field, to those of a phasor whose low-pass is that field.
@@ -94,10 +130,11 @@ class ShuffleResnet(Network):
     real_axis: Tensor
     quarter_turn: Tensor
 
-    def __init__(self, iris: float, stages: int = 4) -> None:
+    def __init__(self, iris: float, stages: int, checkered: bool = False) -> None:
         super().__init__(SHUFFLE, RADIUS * (stages + 1))
-        self.band_limit, self.blur = _low_pass(iris + 0.1), _low_pass(0.1)
-        self.stages = nn.ModuleList(_low_pass(iris + 0.1) for _ in range(stages))
+        self._checkered = checkered
+        self.band_limit, self.blur = _low_pass(iris + 0.1, checkered), _low_pass(0.1, checkered)
+        self.stages = nn.ModuleList(_low_pass(iris + 0.1, checkered) for _ in range(stages))
         self.momentum = nn.Parameter(torch.full((stages - 1,), 0.05))
         self.constants = nn.Parameter(torch.tensor([0.02, 0.05, 0.8, 0.03]).log() / 10)
         axis, sign = torch.tensor([1.0, 0.0]).view(2, 1, 1, 1, 1), 1.0 - 2 * _checkerboard().view(-1, 1, 1)
@@ -113,6 +150,15 @@ class ShuffleResnet(Network):
             corrected, previous = ahead - stage(ahead - wanted), light
             light = _on_unit_circle(corrected) if index < len(self.stages) - 1 else corrected
         return _split(functional.pixel_shuffle(light, SHUFFLE)[:, 0]).transpose(0, 1)
+
+    def filters(self) -> Filters | None:
+        if self._checkered:
+            return None
+        momenta = [0.0, *(10 * self.momentum).tolist()]
+        stages = [{"momentum": one, "taps": _quadrant(stage)} for one, stage in zip(momenta, self.stages, strict=True)]
+        constants = dict(zip(("black", "dark", "slope", "floor"), (10 * self.constants).exp().tolist(), strict=True))
+        start = {"band_limit": _quadrant(self.band_limit), "blur": _quadrant(self.blur)}
+        return msgspec.convert(start | constants | {"stages": stages}, Filters)
 
     def _double_phase(self, wanted: Tensor) -> Tensor:
         """A soft double phase to start from. In the dark its phase follows the neighbourhood, not the noise."""

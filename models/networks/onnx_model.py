@@ -11,11 +11,12 @@ import numpy as np
 import onnxruntime
 from msgspec import Meta
 
+from holoserve.models.networks.network import Filters
 from holoserve.optics.levels import Floats
 from holoserve.protocol.errors import HoloserveError
 
 FORMAT_VERSION = 1
-WEIGHTS = Path(__file__).with_name("weights")
+WEIGHTS = Path(__file__).parents[1] / "weights"
 IRIS_TOLERANCE = 1e-6
 
 
@@ -25,6 +26,7 @@ class ModelFacts(msgspec.Struct):
     multiple: Annotated[int, Meta(ge=1, le=256)] = 1  # of which the input's sides must be
     gain: Annotated[float, Meta(gt=0)] = 1.0  # the amplitude that comes out for each unit that goes in
     reach_px: Annotated[int, Meta(ge=0)] | None = None  # how far an output pixel looks; None forbids tiling
+    filters: Filters | None = None  # lets the fused kernels stand in for the graph
 
 
 class OnnxModel:
@@ -34,9 +36,11 @@ class OnnxModel:
         options.intra_op_num_threads = 1  # tiles run side by side instead, each within the cache
         options.log_severity_level = 4  # errors are raised, and needn't be printed as well
         try:
-            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+            self.content = path.read_bytes()
+            self._session = onnxruntime.InferenceSession(self.content, options, ["CPUExecutionProvider"])
             metadata = self._session.get_modelmeta().custom_metadata_map
-            self.facts = msgspec.convert(metadata, ModelFacts, strict=False)
+            filters = msgspec.json.decode(metadata.get("filters", "null"))
+            self.facts = msgspec.convert(metadata | {"filters": filters}, ModelFacts, strict=False)
             self.run(np.zeros((1, 2, 8 * self.facts.multiple, 16 * self.facts.multiple), np.float32))
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             message = f"Can't use the model {path}: {error}. Make one with `holoserve export`, or see docs/encoders.md."
@@ -45,6 +49,9 @@ class OnnxModel:
     @property
     def provider(self) -> str:
         return str(self._session.get_providers()[0])
+
+    def padded(self, length: int) -> int:
+        return self.facts.multiple * math.ceil(length / self.facts.multiple)
 
     def run(self, field: Floats) -> Floats:
         light: Floats = self._session.run(["light"], {"field": field})[0]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from holoserve.models.network import Network
+from holoserve.models.networks.network import Network
 
 WIDTH, BLOCKS = 32, 3
 

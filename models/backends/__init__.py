@@ -1,0 +1,1 @@
+"""Where an encoder's work runs."""

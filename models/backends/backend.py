@@ -1,0 +1,57 @@
+"""What the pipeline asks of a device."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import Tensor
+
+from holoserve.models.networks.onnx_model import OnnxModel
+from holoserve.models.passes.cpu import CpuPasses
+from holoserve.models.passes.definitions import ChannelEncoder, Passes
+from holoserve.optics.beam import CPU, Shape
+from holoserve.protocol.arrays import Bytes
+
+# Reads its inputs, may fill its output, and returns a small tensor that lasts until the next call.
+Work = Callable[[Sequence[Tensor], Tensor], Tensor]
+
+
+class Backend:
+    """As it stands, the CPU."""
+
+    name = "cpu"
+    device = CPU
+
+    def __init__(self, passes: type[Passes] = CpuPasses) -> None:
+        self.passes = passes
+
+    def network(self, passes: Passes, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
+        """A model's encoder, and what it runs on."""
+        return passes.network(model, panel)
+
+    def receiving(self) -> AbstractContextManager[None]:
+        """For bringing a frame in and checking it, beside the work on the last. All is finished on leaving."""
+        return nullcontext()
+
+    def working(self) -> AbstractContextManager[None]:
+        """For encoding. All is finished on leaving."""
+        return nullcontext()
+
+    def recorder(self) -> Callable[[Work], Work]:
+        """Makes each piece of one encoder's work as cheap to repeat as it can be."""
+        return lambda work: work
+
+    def pin(self, memory: Bytes) -> Bytes:
+        """Make ready, for as long as it lives, host memory that frames will come from."""
+        return memory
+
+    def trim(self) -> None:
+        """Give back the memory that starting up took."""
+
+    def now(self) -> Any:
+        return time.perf_counter()
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        """Between two moments from `now`, once the work up to them is finished."""
+        return float(1e3 * (end - start))

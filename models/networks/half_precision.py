@@ -1,0 +1,33 @@
+"""A model's graph in half precision at one size, as the GPU backends run it."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from holoserve.models.networks.onnx_model import OnnxModel
+from holoserve.optics.beam import Shape
+
+LARGEST = float(np.finfo(np.float16).max)
+
+
+def _halve(tensor: TensorProto) -> None:
+    if tensor.data_type == TensorProto.FLOAT:
+        halves = numpy_helper.to_array(tensor).clip(-LARGEST, LARGEST).astype(np.float16)
+        tensor.CopyFrom(numpy_helper.from_array(halves, tensor.name))
+
+
+def in_half_precision(model: OnnxModel, shape: Shape) -> onnx.ModelProto:
+    """Every float becomes a half, since TensorRT refuses mixed widths."""
+    halved = onnx.load_from_string(model.content)
+    graph = halved.graph
+    for tensor in graph.initializer:
+        _halve(tensor)
+    for node in graph.node:
+        for attribute in node.attribute:
+            _halve(attribute.t)
+            if attribute.name == "to" and attribute.i == TensorProto.FLOAT:
+                attribute.i = TensorProto.FLOAT16
+    del graph.value_info[:], graph.input[:], graph.output[:]
+    for ends, name in [(graph.input, "field"), (graph.output, "light")]:
+        ends.append(onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT16, (1, 2, *shape)))
+    return halved

@@ -1,0 +1,94 @@
+"""The passes as numba kernels on all cores. Each works a row at a time, in loops that vectorise."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from holoserve.models.networks.onnx_model import OnnxModel
+from holoserve.models.passes import pixels
+from holoserve.models.passes.cpu_network import encode_with_filters
+from holoserve.models.passes.cpu_onnx import encode_with_onnx
+from holoserve.models.passes.cpu_rows import Calibration, Field, as_calibration, store_row
+from holoserve.models.passes.definitions import ChannelEncoder, Passes
+from holoserve.models.passes.parallel import kernel, over_rows
+from holoserve.optics.beam import Shape
+from holoserve.optics.fourier import fresh_field
+from holoserve.optics.levels import Levels, Quantiser
+
+
+@kernel
+def _row_peaks(first: int, last: int, field: Field, peaks: NDArray[np.uint32]) -> None:
+    for channel in range(len(field)):
+        for y in range(first, last):
+            row, peak = field[channel, y].view(np.float32), np.uint32(0)
+            for x in range(field.shape[2]):
+                # As unsigned integers, floats keep their order, NaN is the largest, and the maximum vectorises.
+                peak = max(peak, np.float32(pixels.power((row[2 * x], row[2 * x + 1]))).view(np.uint32))
+            peaks[channel, y] = peak
+
+
+@kernel
+def _radian_rows(first: int, last: int, radians: NDArray[Any], calibration: Calibration, levels: Levels) -> None:
+    steps = np.empty(levels.shape[1], np.int32)
+    for y in range(first, last):
+        row = radians[y]
+        for x in range(len(steps)):
+            steps[x] = pixels.radian_steps(row[x])
+        store_row(steps, calibration, y, 0, levels)
+
+
+@kernel
+def _light_rows(first: int, last: int, light: Field, carrier: Field, calibration: Calibration, levels: Levels) -> None:
+    steps = np.empty(levels.shape[1], np.int32)
+    for y in range(first, last):
+        row, extra = np.ascontiguousarray(light[y]).view(np.float32), carrier[y % 2].view(np.float32)
+        for x in range(len(steps)):
+            steps[x] = pixels.phase_steps((row[2 * x] + extra[2 * x], row[2 * x + 1] + extra[2 * x + 1]))
+        store_row(steps, calibration, y, 0, levels)
+
+
+@kernel
+def _double_phase_rows(
+    first: int, last: int, field: Field, gain: np.complex64, calibration: Calibration, levels: Levels
+) -> None:
+    steps = np.empty(field.shape[1], np.int32)
+    signs = np.ones(len(steps) + 1, np.float32)
+    signs[1::2] = -1
+    for y in range(first, last):
+        row, sign = field[y].view(np.float32), signs[y % 2 :]
+        for x in range(len(steps)):
+            steps[x] = pixels.phase_steps(
+                pixels.double_phase(pixels.times((row[2 * x], row[2 * x + 1]), gain), sign[x])
+            )
+        store_row(steps, calibration, y, 0, levels)
+
+
+class CpuPasses(Passes):
+    runtime = "numba"
+
+    def workspace(self, shape: tuple[int, ...]) -> Tensor:
+        return fresh_field(shape, self.device)
+
+    def row_peaks(self, field: Tensor) -> Tensor:
+        peaks = np.empty(field.shape[:2], np.uint32)
+        over_rows(_row_peaks, field.shape, field.numpy(), peaks)
+        return torch.from_numpy(peaks.view(np.float32)).sqrt_()
+
+    def store_radians(self, radians: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        over_rows(_radian_rows, levels.shape, radians.numpy(), as_calibration(quantiser), levels.numpy())
+
+    def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        over_rows(_light_rows, levels.shape, light.numpy(), carrier.numpy(), as_calibration(quantiser), levels.numpy())
+
+    def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        arguments = field.numpy(), np.complex64(gain.item()), as_calibration(quantiser), levels.numpy()
+        over_rows(_double_phase_rows, levels.shape, *arguments)
+
+    def network(self, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
+        if model.facts.filters:
+            return partial(encode_with_filters, model.facts.filters), self.runtime
+        return partial(encode_with_onnx, model), f"onnxruntime {model.provider}"

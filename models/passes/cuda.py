@@ -1,0 +1,75 @@
+"""The passes as CUDA kernels. numba-cuda compiles them on first use, with no C compiler or toolkit."""
+
+from torch import Tensor
+
+from holoserve.models.networks.onnx_model import OnnxModel
+from holoserve.models.passes import pixels
+from holoserve.models.passes.cuda_launch import cuda_kernel, over_pixels
+from holoserve.models.passes.cuda_network import encode_with_filters
+from holoserve.models.passes.cuda_pixels import Array, Panel, checkerboard, outside, pair, place, store
+from holoserve.models.passes.cuda_refinement import refine
+from holoserve.models.passes.definitions import ChannelEncoder, Passes
+from holoserve.models.passes.pixels import f32
+from holoserve.optics.beam import Shape
+from holoserve.optics.iris import passband
+from holoserve.optics.levels import Quantiser
+
+
+@cuda_kernel
+def _store_light(light: Array, carrier: Array, panel: Panel) -> None:
+    y, x = place()
+    if not outside(light, y, x):
+        store(pixels.plus(pair(light[y, x]), pair(carrier[y & 1, x]), f32(1)), panel, y, x)
+
+
+@cuda_kernel
+def _store_planes(planes: Array, panel: Panel) -> None:
+    y, x = place()
+    if not outside(panel[0], y, x):
+        store((f32(planes[0, y, x]), f32(planes[1, y, x])), panel, y, x)
+
+
+@cuda_kernel
+def _load_planes(field: Array, gain: Array, planes: Array) -> None:
+    y, x = place()
+    if not outside(field, y, x):
+        planes[0, y, x], planes[1, y, x] = pixels.saturated(pixels.times(pair(field[y, x]), gain[0]))
+
+
+@cuda_kernel
+def _double_phase(field: Array, gain: Array, panel: Panel) -> None:
+    y, x = place()
+    if not outside(field, y, x):
+        store(pixels.double_phase(pixels.times(pair(field[y, x]), gain[0]), checkerboard(y, x)), panel, y, x)
+
+
+class CudaPasses(Passes):
+    runtime = "numba-cuda"
+
+    def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        over_pixels(_store_light, levels.shape, light, carrier, self._panel(quantiser, levels))
+
+    def store_planes(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        over_pixels(_store_planes, levels.shape, planes, self._panel(quantiser, levels))
+
+    def load_planes(self, field: Tensor, gain: Tensor, planes: Tensor) -> None:
+        over_pixels(_load_planes, field.shape, field, gain, planes)
+
+    def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        over_pixels(_double_phase, levels.shape, field, gain, self._panel(quantiser, levels))
+
+    def network(self, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
+        if (filters := model.facts.filters) is None:
+            return super().network(model, panel)
+
+        def encode(field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+            encode_with_filters(filters, field, gain, self._panel(quantiser, levels))
+
+        return encode, self.runtime
+
+    def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
+        passes = passband.__wrapped__(panel, iris, self.device).real.bool()
+        return lambda field, gain, quantiser, levels: refine(field, gain, passes, steps, self._panel(quantiser, levels))
+
+    def _panel(self, quantiser: Quantiser, levels: Tensor) -> Panel:
+        return levels, *quantiser, self.fault

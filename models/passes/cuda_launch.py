@@ -1,0 +1,45 @@
+"""Compiling kernels with numba-cuda, and launching them on torch's tensors and stream."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+cuda: Any = __import__("numba.cuda").cuda
+SIMULATED: bool = numba.config.ENABLE_CUDASIM  # type: ignore[attr-defined]
+PIXEL_BLOCK = (128, 2)  # threads across and down
+
+warnings.filterwarnings("ignore", message=".*Grid size .* under-utilization")  # a small panel is no fault
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    return cuda.jit(device=True, fastmath=True)(function)
+
+
+def cuda_kernel(function: Callable[..., None]) -> Any:
+    return cuda.jit(fastmath=True, cache=True)(function)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        value = torch.atleast_1d(value)
+        return value.numpy() if SIMULATED else cuda.as_cuda_array(value, sync=False)
+    return tuple(map(_argument, value)) if isinstance(value, tuple) else value
+
+
+def launch(kernel: Any, blocks: tuple[int, int], threads: tuple[int, int], *arguments: object) -> None:
+    stream = 0 if SIMULATED else cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+    kernel[blocks, threads, stream](*map(_argument, arguments))
+
+
+def covering(shape: tuple[int, ...], tile: tuple[int, int]) -> tuple[int, int]:
+    """How many tiles of (across, down) pixels cover an (H, W) shape, across and down."""
+    return math.ceil(shape[1] / tile[0]), math.ceil(shape[0] / tile[1])
+
+
+def over_pixels(kernel: Any, shape: tuple[int, ...], *arguments: object) -> None:
+    launch(kernel, covering(shape, PIXEL_BLOCK), PIXEL_BLOCK, *arguments)

@@ -1,0 +1,130 @@
+"""ShuffleResnet as one CUDA kernel a stage, for a model that gives its filters.
+
+A block loads a tile into shared memory. Each thread then walks down a column of it, with its partial sums in registers.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from holoserve.models.networks.network import RADIUS, TINY, Filters
+from holoserve.models.passes import pixels
+from holoserve.models.passes.cuda_launch import covering, cuda, cuda_kernel, device_function, launch
+from holoserve.models.passes.cuda_pixels import (
+    Array,
+    Panel,
+    checkerboard,
+    outside,
+    packed,
+    pair,
+    report_if_not_finite,
+    store,
+    unpacked,
+)
+from holoserve.models.passes.pixels import Pair, Values, f32
+
+COLUMNS, STRIPS, STRIP_ROWS = 64, 2, 16  # a block's threads across and down, and the rows that each one finishes
+TILE = COLUMNS, STRIPS * STRIP_ROWS
+LOADED_COLUMNS, LOADED_ROWS = TILE[0] + 2 * RADIUS, TILE[1] + 2 * RADIUS
+THREADS = COLUMNS * STRIPS
+LOADS = -(-LOADED_ROWS * LOADED_COLUMNS // THREADS)  # by each thread
+SHARED = LOADS * THREADS
+
+
+@device_function
+def _source(load: int, shape: tuple[int, int]) -> tuple[np.uint32, np.uint32, np.uint32, f32]:
+    """Where a thread's load goes, the row and column that it comes from, and 0 if that is off the panel, or 1.
+
+    Without a branch, several loads can be in flight at once.
+    """
+    at = np.uint32(load * THREADS + cuda.threadIdx.y * COLUMNS + cuda.threadIdx.x)
+    y = np.uint32(cuda.blockIdx.y * TILE[1] - RADIUS + np.int32(at // np.uint32(LOADED_COLUMNS)))
+    x = np.uint32(cuda.blockIdx.x * TILE[0] - RADIUS + np.int32(at % np.uint32(LOADED_COLUMNS)))
+    last_y, last_x = np.uint32(shape[0] - 1), np.uint32(shape[1] - 1)
+    return at, min(y, last_y), min(x, last_x), f32(1) if (y <= last_y) & (x <= last_x) else f32(0)
+
+
+@device_function
+def _walk(row: int) -> tuple[np.uint32, np.uint32, np.uint32]:
+    """Where this row's line starts in the tile, and the pixel that it finishes, once `row` is past the halo."""
+    down = cuda.threadIdx.y * STRIP_ROWS + row
+    y, x = cuda.blockIdx.y * TILE[1] + down - 2 * RADIUS, cuda.blockIdx.x * TILE[0] + cuda.threadIdx.x
+    return np.uint32(down * LOADED_COLUMNS + cuda.threadIdx.x), np.uint32(y), np.uint32(x)
+
+
+@device_function
+def _slide(sums: Values, tile: Array, at: int, taps: Values) -> Values:
+    """Add a line to the sums of the nine outputs that it reaches. The first of them is then finished."""
+    line = tile[at:]
+    part = pixels.line_sums((line[0], line[1], line[2], line[3], line[4], line[5], line[6], line[7], line[8]), taps)
+    above = sums[1] + part[4], sums[2] + part[3], sums[3] + part[2], sums[4] + part[1]
+    return above + (sums[5] + part[0], sums[6] + part[1], sums[7] + part[2], sums[8] + part[3], part[4])  # noqa: RUF005
+
+
+@device_function
+def _no_sums() -> Values:
+    zero = f32(0)
+    return zero, zero, zero, zero, zero, zero, zero, zero, zero
+
+
+@cuda_kernel
+def _start(field: Array, gain: Array, filters: Values, wanted: Array, light: Array, fault: Array) -> None:
+    band_limit, blur, constants = filters
+    real, imaginary = cuda.shared.array(SHARED, f32), cuda.shared.array(SHARED, f32)
+    for load in range(LOADS):
+        at, y, x, inside = _source(load, field.shape)
+        real[at], imaginary[at] = pixels.scaled(pixels.saturated(pixels.times(pair(field[y, x]), gain[0])), inside)
+    cuda.syncthreads()
+    limited_re = limited_im = blurred_re = blurred_im = _no_sums()
+    for row in range(STRIP_ROWS + 2 * RADIUS):
+        at, y, x = _walk(row)
+        limited_re, limited_im = _slide(limited_re, real, at, band_limit), _slide(limited_im, imaginary, at, band_limit)
+        blurred_re, blurred_im = _slide(blurred_re, real, at, blur), _slide(blurred_im, imaginary, at, blur)
+        if row >= 2 * RADIUS and not outside(field, y, x):
+            centre = np.uint32(at - RADIUS * LOADED_COLUMNS + RADIUS)
+            limited, blurred = (limited_re[0], limited_im[0]), (blurred_re[0], blurred_im[0])
+            start = pixels.soft_double_phase(limited, blurred, checkerboard(y, x), constants)
+            report_if_not_finite(start, fault)  # packing would hide it
+            wanted[y, x], light[y, x] = packed((real[centre], imaginary[centre])), packed(start)
+
+
+@device_function
+def _error(state: Values, momentum: f32, y: int, x: int) -> Pair:
+    wanted, light, previous = state
+    ahead = pixels.extrapolated(unpacked(light[y, x]), unpacked(previous[y, x]), momentum)
+    return pixels.plus(ahead, unpacked(wanted[y, x]), f32(-1))
+
+
+@cuda_kernel
+def _stage(state: Values, momentum: f32, taps: Values, out: Array, panel: Panel) -> None:
+    """With an empty `out`, it is the last."""
+    wanted = state[0]
+    real, imaginary = cuda.shared.array(SHARED, f32), cuda.shared.array(SHARED, f32)
+    for load in range(LOADS):
+        at, y, x, inside = _source(load, wanted.shape)
+        real[at], imaginary[at] = pixels.scaled(_error(state, momentum, y, x), inside)
+    cuda.syncthreads()
+    sums_re = sums_im = _no_sums()
+    for row in range(STRIP_ROWS + 2 * RADIUS):
+        at, y, x = _walk(row)
+        sums_re, sums_im = _slide(sums_re, real, at, taps), _slide(sums_im, imaginary, at, taps)
+        if row >= 2 * RADIUS and not outside(wanted, y, x):
+            centre = np.uint32(at - RADIUS * LOADED_COLUMNS + RADIUS)
+            corrected = pixels.plus(
+                unpacked(wanted[y, x]), (real[centre] - sums_re[0], imaginary[centre] - sums_im[0]), f32(1)
+            )
+            if out.size:
+                out[y, x] = packed(pixels.on_unit_circle(corrected, f32(TINY)))
+            else:
+                store(corrected, panel, y, x)
+
+
+def encode_with_filters(filters: Filters, field: Tensor, gain: Tensor, panel: Panel) -> None:
+    start, stages = pixels.network_arguments(filters)
+    blocks, threads = covering(field.shape, TILE), (COLUMNS, STRIPS)
+    wanted, *lights = torch.empty((4, *field.shape), dtype=torch.int32, device=field.device)
+    launch(_start, blocks, threads, field, gain, start, wanted, lights[0], panel[3])
+    for index, (momentum, taps) in enumerate(stages):
+        state = wanted, lights[index % 3], lights[max(0, index - 1) % 3]
+        out = lights[(index + 1) % 3] if index + 1 < len(stages) else wanted[:0]
+        launch(_stage, blocks, threads, state, momentum, taps, out, panel)

@@ -1,0 +1,96 @@
+"""Each pass in plain torch. These run on any device, and the fused kernels are tested against them."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from holoserve.models.double_phase import double_phase_light
+from holoserve.models.exposure import CLIPPED_SHARE, least_ceiling, saturated
+from holoserve.models.networks.onnx_model import OnnxModel
+from holoserve.models.networks.torch_graph import TorchGraph
+from holoserve.models.refinement import refine_near_field
+from holoserve.models.spare_light import add_rows_
+from holoserve.optics.beam import Shape, phasors
+from holoserve.optics.iris import passband
+from holoserve.optics.levels import MID_STROKE, TURN, Quantiser
+
+# Encodes one laser's (H, W) field, times a gain, into levels.
+ChannelEncoder = Callable[[Tensor, Tensor, Quantiser, Tensor], None]
+# Loads a model for one size of input. What it gives takes and returns (1, 2, H, W) halves.
+NetworkLoader = Callable[[OnnxModel, Shape, torch.device], Callable[[Tensor], Tensor]]
+
+
+class Passes:
+    """One encoder's passes. `fault` is set when light that isn't finite is stored, and stays so until cleared."""
+
+    runtime = "torch"
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.fault = torch.zeros(1, dtype=torch.bool, device=device)
+
+    def workspace(self, shape: tuple[int, ...]) -> Tensor | None:
+        """A complex tensor to keep between frames, or None where fresh memory is cheap."""
+        return None
+
+    def row_peaks(self, field: Tensor) -> Tensor:
+        """The largest amplitude in each row of a (C, H, W) field: not finite if any value in that row isn't."""
+        peaks: Tensor = torch.linalg.vector_norm(field, math.inf, -1)
+        return peaks
+
+    def auto_full_scale(self, samples: Tensor, peaks: Tensor, pixels: int) -> Tensor:
+        """As bright as can be without visible clipping. Row peaks protect the specks that the samples miss."""
+        amplitudes = samples.abs()
+        budget = CLIPPED_SHARE * amplitudes.double().square().mean()
+        return least_ceiling(amplitudes, budget * amplitudes.numel()).maximum(least_ceiling(peaks, budget * pixels))
+
+    def store_radians(self, radians: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        levels.copy_(quantiser.levels((radians / math.tau).remainder_(1).mul_(TURN).int()))
+
+    def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        """Store the phase of (H, W) `light`, which is used up, plus the even and odd rows of `carrier`."""
+        self._store(*torch.view_as_real(add_rows_(light, carrier)).unbind(-1), quantiser, levels)
+
+    def store_planes(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        """Store the phase of a network's (2, H, W) Re and Im, less any padding."""
+        self._store(*planes[:, : levels.shape[0], : levels.shape[1]].float(), quantiser, levels)
+
+    def load_planes(self, field: Tensor, gain: Tensor, planes: Tensor) -> None:
+        """Fill a network's (2, H, W) Re and Im, less any padding."""
+        planes[:, : field.shape[0], : field.shape[1]] = torch.view_as_real(saturated(field * gain)).permute(2, 0, 1)
+
+    def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        self._store(*torch.view_as_real(double_phase_light(field * gain)).unbind(-1), quantiser, levels)
+
+    def network(self, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
+        """The fastest way to run this model without TensorRT, and its name."""
+        return self.network_from(TorchGraph, model, panel), "torch"
+
+    def network_from(self, load: NetworkLoader, model: OnnxModel, panel: Shape) -> ChannelEncoder:
+        rows, columns = (model.padded(length) for length in panel)
+        run = load(model, (rows, columns), self.device)
+        planes = torch.zeros((1, 2, rows, columns), dtype=torch.float16, device=self.device)
+
+        def encode(field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+            self.load_planes(field, gain / model.facts.gain, planes[0])
+            self.store_planes(run(planes)[0], quantiser, levels)
+
+        return encode
+
+    def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
+        """Improves the levels that it is given, which are for an ideal panel, and calibrates them."""
+        passed = passband(panel, iris, self.device)
+        from_mid_stroke = -phasors(torch.arange(256, device=self.device) * (math.tau / 256))
+
+        def refine(field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+            light = from_mid_stroke.index_select(0, levels.flatten().int()).view(panel)
+            light = refine_near_field(light, saturated(field * gain), passed, steps)
+            self.store_light(light, light.new_zeros((2, panel[1])), quantiser, levels)
+
+        return refine
+
+    def _store(self, real: Tensor, imaginary: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        self.fault |= ~(real.sum() + imaginary.sum()).isfinite()
+        levels.copy_(quantiser.levels(imaginary.atan2(real).mul_(TURN / math.tau).add_(MID_STROKE).int()))

@@ -1,0 +1,129 @@
+"""The arithmetic of one pixel, which numba compiles for both the CPU and CUDA. A complex value is a pair."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from holoserve.models.double_phase import DARK
+from holoserve.models.exposure import BRIGHTEST
+from holoserve.models.networks.network import TINY, Filters
+from holoserve.models.passes.parallel import kernel
+from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN, Levels
+
+f32 = np.float32
+Pair = tuple[f32, f32]
+Values = tuple[Any, ...]
+
+
+@kernel
+def phase_steps(light: Pair) -> np.int32:
+    """The phase, mid-stroke, within 1e-4 rad. atan2 is a polynomial here, so that it vectorises."""
+    real, imaginary = light
+    across, up = abs(real), abs(imaginary)
+    ratio = min(across, up) / max(across, up, f32(1e-30))
+    square = ratio * ratio
+    radians = ratio * (f32(0.999214) + square * (f32(-0.321174) + square * (f32(0.146263) - square * f32(0.038985))))
+    steps = radians * f32(TURN / math.tau)
+    steps = f32(TURN / 4) - steps if up > across else steps
+    steps = f32(TURN / 2) - steps if real < f32(0) else steps
+    return np.int32(f32(MID_STROKE) + (-steps if imaginary < f32(0) else steps))
+
+
+@kernel
+def radian_steps(radians: float) -> np.int32:
+    turns = radians * (1 / math.tau)
+    return np.int32((turns - np.floor(turns)) * TURN)
+
+
+@kernel
+def ideal_level(steps: np.int32) -> np.uint8:
+    return np.uint8((steps + 128) >> 8)
+
+
+@kernel
+def table_level(steps: np.int32, table: Levels) -> np.uint8:
+    level: np.uint8 = table[np.uint16(steps) // (TURN // TABLE_SIZE)]
+    return level
+
+
+@kernel
+def power(value: Pair) -> f32:
+    return value[0] * value[0] + value[1] * value[1]
+
+
+@kernel
+def times(value: Pair, gain: np.complex64) -> Pair:
+    return value[0] * gain.real - value[1] * gain.imag, value[0] * gain.imag + value[1] * gain.real
+
+
+@kernel
+def scaled(value: Pair, factor: f32) -> Pair:
+    return value[0] * factor, value[1] * factor
+
+
+@kernel
+def plus(value: Pair, other: Pair, factor: f32) -> Pair:
+    return value[0] + factor * other[0], value[1] + factor * other[1]
+
+
+@kernel
+def saturated(value: Pair) -> Pair:
+    return scaled(value, min(f32(1), f32(BRIGHTEST) / f32(math.sqrt(power(value) + f32(1e-30)))))
+
+
+@kernel
+def on_unit_circle(value: Pair, tiny: f32) -> Pair:
+    return scaled(value, f32(1) / f32(math.sqrt(power(value) + tiny)))
+
+
+@kernel
+def extrapolated(light: Pair, previous: Pair, momentum: f32) -> Pair:
+    return plus(light, plus(light, previous, f32(-1)), momentum)
+
+
+@kernel
+def _sideways(value: Pair, direction: Pair, spare_power: f32, tiny: f32, sign: f32) -> Pair:
+    """`value` plus the spare power at right angles to `direction`."""
+    return plus(value, (-direction[1], direction[0]), sign * f32(math.sqrt(spare_power / (power(direction) + tiny))))
+
+
+@kernel
+def double_phase(value: Pair, sign: f32) -> Pair:
+    leaning = value[0] + max(f32(0), f32(2) * (f32(DARK) - f32(math.sqrt(power(value)))))
+    return _sideways(value, (leaning, value[1]), max(f32(0), f32(1) - power(value)), f32(1e-20), sign)
+
+
+@kernel
+def soft_double_phase(limited: Pair, blurred: Pair, sign: f32, constants: Values) -> Pair:
+    """Where ShuffleResnet starts from."""
+    black, dark, slope, floor = constants
+    direction = plus(limited, on_unit_circle((blurred[0] + black, blurred[1]), f32(TINY)), dark)
+    spare_power = max(f32(0), f32(1) - slope * power(limited)) + floor
+    return on_unit_circle(_sideways(limited, direction, spare_power, f32(TINY), sign), f32(TINY))
+
+
+@kernel
+def _dot(taps: Values, folded: Values) -> f32:
+    total: f32 = taps[0] * folded[0] + taps[1] * folded[1] + taps[2] * folded[2] + taps[3] * folded[3]
+    return f32(total + taps[4] * folded[4])
+
+
+@kernel
+def line_sums(line: Values, taps: Values) -> Values:
+    """What nine values in a line give a symmetric 9 x 9 filter's outputs, at 0 to 4 pixels to either side."""
+    folded = line[4], line[3] + line[5], line[2] + line[6], line[1] + line[7], line[0] + line[8]
+    near = _dot(taps[0], folded), _dot(taps[1], folded), _dot(taps[2], folded)
+    return near[0], near[1], near[2], _dot(taps[3], folded), _dot(taps[4], folded)
+
+
+def _singles(values: Any) -> Any:
+    return tuple(map(_singles, values)) if isinstance(values, tuple | list) else f32(values)
+
+
+@cache
+def network_arguments(filters: Filters) -> tuple[Values, Values]:
+    """As the kernels take them: those of the start, and each stage's momentum and taps."""
+    start = filters.band_limit, filters.blur, (filters.black, filters.dark, filters.slope, filters.floor)
+    return _singles(start), _singles([(stage.momentum, stage.taps) for stage in filters.stages])

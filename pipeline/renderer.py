@@ -1,0 +1,129 @@
+"""One rig on one backend: from a checked frame to levels, all on that backend's device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from holoserve.models.backends.backend import Backend
+from holoserve.models.encoder import Encoder, Target
+from holoserve.models.exposure import SmoothExposure
+from holoserve.optics.layers import Layers, slice_depth
+from holoserve.optics.levels import Quantiser
+from holoserve.optics.pictures import linear_light
+from holoserve.pipeline.encoders import ENCODERS, OwnFiles
+from holoserve.pipeline.frame import Frame, FrameChecker, Options
+from holoserve.pipeline.rig import Rig
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import DEFAULT_DISTANCE_MM, Kind
+
+
+@dataclass(frozen=True)
+class Rendered:
+    full_scale: float | None
+    timing_ms: dict[str, float]
+
+
+def _encode(
+    encoder: Encoder, quantisers: Sequence[Quantiser], fault: Tensor, scaled: bool, inputs: Target, cycle: Tensor
+) -> Tensor:
+    """The full scale used, or NaN for light that isn't finite. If `scaled`, the last input is the one asked for."""
+    fault.zero_()
+    used = encoder.encode(inputs[:-1] if scaled else inputs, inputs[-1] if scaled else None, quantisers, cycle)
+    return torch.where(fault, math.nan, used)
+
+
+class Renderer:
+    def __init__(self, rig: Rig, own_files: OwnFiles, quantisers: Sequence[Quantiser], backend: Backend) -> None:
+        self.rig, self.backend = rig, backend
+        with backend.working():
+            self._passes = passes = backend.passes(backend.device)
+            self._quantisers = [quantiser.to(backend.device) for quantiser in quantisers]
+            encoder, runtime = ENCODERS[rig.encoder.name](rig, own_files, backend, passes)
+        self.encoder, self.field_shape = encoder, (rig.shape[0], *encoder.field_shape)
+        self.description = {"name": rig.encoder.name, "field_shape": self.field_shape, **runtime}
+        self._checker = FrameChecker(rig.shape, encoder.field_shape, encoder.supports is not None, passes)
+        record, encode = backend.recorder(), partial(_encode, encoder, self._quantisers, passes.fault)
+        self._encode_auto, self._encode_scaled = record(partial(encode, False)), record(partial(encode, True))
+        self._meter = record(lambda target, _: encoder.meter(target))
+
+    def check(self, kind: Kind, array: Any, **options: Any) -> Frame:
+        with self.backend.receiving():
+            return self._checker.check(kind, array, Options(**options))
+
+    def cycle_shape(self, frame: Frame) -> tuple[int, int, int, int]:
+        return 1 if frame.kind in ("levels", "phase") else self.encoder.cycle, *self.rig.shape
+
+    def encode(self, kind: Kind, array: Any, **options: Any) -> Tensor:
+        frame = self.check(kind, array, **options)
+        cycle = torch.empty(self.cycle_shape(frame), dtype=torch.uint8, device=self.backend.device)
+        self.render(frame, cycle)
+        return cycle
+
+    def render(self, frame: Frame, cycle: Tensor, stream: SmoothExposure | None = None) -> Rendered:
+        backend = self.backend
+        with backend.working():
+            start = backend.now()
+            if frame.kind in ("levels", "phase"):
+                self._store(frame, cycle[0])
+                used, moments = None, {"encode": (start, backend.now())}
+            else:
+                target = self._target(frame)
+                asked = self._full_scale(frame, target, cycle, stream or SmoothExposure())
+                prepared = backend.now()
+                result = (
+                    self._encode_auto(target, cycle) if asked is None else self._encode_scaled([*target, asked], cycle)
+                )
+                moments = {"prepare": (start, prepared), "encode": (prepared, backend.now())}
+                used = result.item()  # the frame's one wait for a GPU
+        if used is not None and not math.isfinite(used):
+            remedy = "Try another model, or --backend cpu, which works in single precision"
+            raise HoloserveError("failed", f"{self.rig.encoder.name} gave NaN or infinity on {backend.name}. {remedy}")
+        return Rendered(used, {stage: backend.elapsed_ms(*span) for stage, span in moments.items()})
+
+    def warm_up(self) -> None:
+        """Compile the kernels, record the graphs and fill the caches."""
+        picture, field = np.full((9, 16, 3), 128, np.uint8), np.zeros(self.field_shape, np.complex64)
+        self.encode("image", picture, full_scale="auto")
+        self.check("field", field)
+        if self.backend.device.type == "cpu":
+            for dtype in (torch.float32, torch.float64):
+                self._passes.store_radians(
+                    torch.zeros(2, 2, dtype=dtype), self._quantisers[0], torch.empty(2, 2).byte()
+                )
+            return
+        for trimmed in (False, True):  # the second round takes just the memory that frames need
+            for full_scale in ("auto", "smooth"):
+                self.encode("image", picture, full_scale=full_scale)
+                self.encode("field", field, full_scale=full_scale)
+            if not trimmed:
+                self.backend.trim()
+
+    def _store(self, frame: Frame, levels: Tensor) -> None:
+        if frame.kind == "levels":
+            levels.copy_(frame.array)
+            return
+        for radians, quantiser, plane in zip(frame.array, self._quantisers, levels, strict=True):
+            self._passes.store_radians(radians, quantiser, plane)
+
+    def _target(self, frame: Frame) -> Target:
+        if frame.peaks is not None:
+            return self.encoder.from_field(frame.array, frame.peaks)
+        if frame.depth_mm is not None:
+            layers = slice_depth(frame.depth_mm)
+        else:
+            layers = Layers((DEFAULT_DISTANCE_MM if frame.distance_mm is None else float(frame.distance_mm),))
+        return self.encoder.from_picture(linear_light(frame.array, self.rig.shape[0]), layers)
+
+    def _full_scale(self, frame: Frame, target: Target, cycle: Tensor, stream: SmoothExposure) -> Tensor | None:
+        asked = frame.full_scale
+        if asked is None and frame.kind == "image" and self.encoder.supports is None:
+            asked = 1.0
+        if asked == "smooth":
+            return stream.follow(self._meter(target, cycle[:0]))
+        return torch.full((), asked, dtype=torch.float64, device=cycle.device) if isinstance(asked, float) else None
