@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +21,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or not 0 < float(text) <= 600:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and up to 600")
+    return float(text)
 
 
 def _full_scale(text: str) -> float | str:
@@ -68,6 +75,11 @@ def _parser() -> argparse.ArgumentParser:
     encode.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=".npy, .png or .bmp")
     command("screens:screens", "list the screens")
     command("remote:status", "print a running server's status as JSON", connect)
+
+    bench = command("bench:bench", "time the encoders on the device, and streams through a server", rig)
+    bench.add_argument("--screen", metavar="NAME_OR_INDEX", help="count missed refreshes there; shutter the laser")
+    bench.add_argument("--seconds", type=_seconds, default=1.0, metavar="S", help="for each row (default: %(default)s)")
+    bench.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
 
     train = command("train:train", "train ShuffleResnet; the same command again resumes")
     train.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help="pictures (default: generated scenes)")

@@ -21,10 +21,8 @@ def run_until_signal(server: Server, on_ready: Callable[[str], None]) -> None:
 def serve(options: Namespace) -> None:
     pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
     lasers, rows, columns = pipeline.rig.shape
-    summary = (
-        f"{columns} x {rows} {'RGB' if lasers == 3 else 'mono'}, {pipeline.rig.encoder.name} on {pipeline.backend.name}, "
-        f"display {options.display}"
-    )
+    colours, encoder = "RGB" if lasers == 3 else "mono", pipeline.rig.encoder.name
+    summary = f"{columns} x {rows} {colours}, {encoder} on {pipeline.backend.name}, display {options.display}"
     choice = f"The backend is {pipeline.backend.name}: {pipeline.backend_reason}."
     server = Server(pipeline, options.display, options.screen, options.bind, options.trusted_network)
     run_until_signal(

@@ -18,7 +18,10 @@ def sample(field: Tensor) -> Tensor:
     stride = max(1, rows * columns // SAMPLES)
     while math.gcd(stride, columns) > 1:
         stride += 1
-    return field.flatten(-2)[..., ::stride].contiguous()
+    if field.is_contiguous():
+        return field.flatten(-2)[..., ::stride].contiguous()
+    at = torch.arange(0, rows * columns, stride, device=field.device)
+    return field[..., at // columns, at % columns]
 
 
 def saturated(field: Tensor) -> Tensor:

@@ -53,8 +53,8 @@ class Support:
         field = (fresh_field(self.panel, far.device) if spare is None else spare).zero_()
         for own, place in self._blocks():
             torch.mul(far[own], math.prod(self.panel) ** -0.5, out=field[place])
-        if not field.is_cpu:
-            return transform_(field, inverse=True)
+        if not field.is_cpu:  # a third faster than both axes at once, but it leaves the result in column order
+            return transform_(transform_(field, (1,), inverse=True), (0,), inverse=True)
         for _, columns in self._runs(1):  # the others are empty
             transform_(field[:, columns], (0,), inverse=True)
         return transform_(field, (1,), inverse=True)

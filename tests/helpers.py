@@ -20,7 +20,7 @@ from holoserve.models.passes.definitions import Passes
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.server.server import Server
 
-HOLOSERVE = str(Path(sys.executable).with_name("holoserve"))
+HOLOSERVE = [sys.executable, "-m", "holoserve.cli"]  # test_install runs the installed command
 ROOT = Path(__file__).parents[1]
 ANY_PORT = "tcp://127.0.0.1:*"
 ENCODERS = ["shuffleresnet", "dpm", "orap"]
@@ -60,7 +60,7 @@ def environment(display):
 
 
 def run(*arguments, display=None):
-    command = [HOLOSERVE, *map(str, arguments)]
+    command = [*HOLOSERVE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment(display), timeout=200)
 
 
@@ -80,7 +80,7 @@ def serving(pipeline, address=ANY_PORT):
 @contextlib.contextmanager
 def serve_command(*arguments, display=None, address=ANY_PORT):
     """`holoserve serve` as users run it. Yields its address and its process."""
-    command = [HOLOSERVE, "serve", "--bind", address, *map(str, arguments)]
+    command = [*HOLOSERVE, "serve", "--bind", address, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=environment(display), start_new_session=True, **pipes) as process:
         try:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,59 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
         for example in code_blocks(page, "python"):
             exec(example.replace("tcp://127.0.0.1:5555", address), {})
         assert client.status()["frames"]["presented"] > 0
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_half_precision_field_is_its_values(address, pipeline, shared_memory):
+    halves = np.stack([FIELD.real, FIELD.imag], -1).astype(np.float16)
+    expected = pipeline.encode("field", halves[..., 0] + 1j * halves[..., 1])
+    with Client(address, shared_memory=shared_memory) as client:
+        for form in (halves, np.asfortranarray(halves), torch.from_numpy(halves)):
+            client.blank()
+            client.show_field(form)
+            assert (client.snapshot() == expected).all()
+        with refused("wrong_shape", "last axis of 2"):
+            client.show_field(halves[..., 0])
+        with refused("wrong_shape", "(120, 200)", "(3, 120, 200)"):
+            client.show_field(halves[0])
+        with refused("not_finite", "infinity"):
+            client.show_field(np.full_like(halves, np.inf))
+
+
+def test_a_shared_array_is_shown_in_place_and_is_free_again_when_the_call_returns(client, pipeline, monkeypatch):
+    render, levels = pipeline.render, client.shared_array(SHAPE, np.uint8)
+    monkeypatch.setattr(pipeline, "render", lambda *arguments: time.sleep(0.1) or render(*arguments))
+    for seed in range(3):
+        levels[...] = random_levels(SHAPE, seed)
+        receipt = client.show_levels(levels, wait="accepted")
+        levels[...] = 0
+        eventually(lambda frame=receipt.frame: client.fate(frame).state == "presented")
+        assert client.transport == "in_place" and (client.snapshot() == random_levels(SHAPE, seed)).all()
+
+
+def test_other_frames_leave_a_shared_array_alone_and_other_views_of_it_are_copied(client, pipeline):
+    field = client.shared_array(SHAPE, np.complex64)
+    field[...] = FIELD
+    for size in (200, 900):
+        client.show_image(scene(size, size))
+    for view, transport in [(field[:, ::-1], "shared_memory"), (torch.from_numpy(field), "in_place")]:
+        client.show_field(view)
+        assert client.transport == transport and (client.snapshot() == pipeline.encode("field", view)).all()
+    assert (field == FIELD).all()
+
+
+def test_shared_arrays_that_are_dropped_give_back_their_slots(client):
+    for _ in range(pool.MAX_SLOTS + 5):
+        client.show_levels(client.shared_array(SHAPE, np.uint8))
+    assert client.transport == "in_place"
+
+
+def test_a_shared_array_outlives_its_server_and_needs_no_shared_memory(pipeline):
+    with serving(pipeline) as address, Client(address, shared_memory=False) as remote:
+        client = Client(address)
+        levels = client.shared_array(SHAPE, np.uint8)
+        assert remote.show_levels(remote.shared_array(SHAPE, np.uint8)).state == "presented"
+    levels[...] = random_levels(SHAPE)
+    with serving(pipeline, address), client:
+        client.show_levels(levels)
+        assert (client.snapshot() == random_levels(SHAPE)).all()

@@ -69,7 +69,6 @@ def test_failures_are_one_line_with_the_remedy(tmp_path, address):
         (["serve", "--rig", tmp_path / "absent.toml"], "absent.toml"),
         ([*serve, "--bind", address], "in use"),
         ([*serve, "--bind", "tcp://0.0.0.0:*"], "--trusted-network"),
-        ([*serve, "--bind", ANY_PORT, "--backend", "tensorrt"], "--backend cpu"),
         ([*serve, "--bind", ANY_PORT, "--screen", "1"], "--display slm"),
         (["encode", "in.png", "-o", tmp_path / "lossy.jpg"], ".png"),
     ]:

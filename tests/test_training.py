@@ -11,6 +11,7 @@ import onnx
 import pytest
 import torch
 from helpers import ROOT, make_pipeline, refused, run
+from onnx_files import tiny_model
 from physics import field_of, field_psnr, scene
 from PIL import Image
 
@@ -135,19 +136,11 @@ def test_the_supervised_share_holds_for_10_of_400_epochs_and_then_decays():
 
 
 def test_a_model_written_from_the_contract_alone_is_served(tmp_path):
-    shape = [1, 2, "rows", "columns"]
-    field, light = (
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in ("field", "light")
-    )
-    graph = onnx.helper.make_graph(
-        [onnx.helper.make_node("Identity", ["field"], ["light"])], "kinoform", [field], [light]
-    )
-    model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 18)])
+    model = onnx.load(tiny_model(tmp_path / "kinoform.onnx", [("Identity", ["field"], ["light"])]))
+    del model.metadata_props[:]
     onnx.save(model, tmp_path / "bare.onnx")
     with refused("bad_model", "holoserve_format"):
         OnnxModel(tmp_path / "bare.onnx")
-    onnx.helper.set_model_props(model, {"holoserve_format": "1", "iris": "1.2"})
-    onnx.save(model, tmp_path / "kinoform.onnx")
     wave = np.exp(0.3j * np.indices((61, 703))[1:])
     levels = make_pipeline(wave.shape, "shuffleresnet", 1.2, models=[str(tmp_path / "kinoform.onnx")]).encode(
         "field", wave

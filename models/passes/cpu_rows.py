@@ -34,7 +34,7 @@ def store_row(steps: NDArray[np.int32], calibration: Calibration, row: int, colu
             steps[x] += correction[x]
     if table.size:
         for x in range(len(steps)):
-            out[x] = pixels.table_level(steps[x], table)
+            out[x] = table[pixels.table_slice(steps[x])]
     else:
         for x in range(len(steps)):
             out[x] = pixels.ideal_level(steps[x])

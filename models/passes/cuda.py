@@ -14,6 +14,8 @@ from holoserve.optics.beam import Shape
 from holoserve.optics.iris import passband
 from holoserve.optics.levels import Quantiser
 
+UPRIGHT_BLOCK = (8, 32)  # for light that an FFT has left in column order
+
 
 @cuda_kernel
 def _store_light(light: Array, carrier: Array, panel: Panel) -> None:
@@ -47,7 +49,7 @@ class CudaPasses(Passes):
     runtime = "numba-cuda"
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        over_pixels(_store_light, levels.shape, light, carrier, self._panel(quantiser, levels))
+        over_pixels(_store_light, levels.shape, light, carrier, self._panel(quantiser, levels), block=UPRIGHT_BLOCK)
 
     def store_planes(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         over_pixels(_store_planes, levels.shape, planes, self._panel(quantiser, levels))

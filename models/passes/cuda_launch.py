@@ -6,8 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
+
+vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs it, and NumPy 2.5 dropped it
 
 cuda: Any = __import__("numba.cuda").cuda
 SIMULATED: bool = numba.config.ENABLE_CUDASIM  # type: ignore[attr-defined]
@@ -31,9 +34,13 @@ def _argument(value: Any) -> Any:
     return tuple(map(_argument, value)) if isinstance(value, tuple) else value
 
 
-def launch(kernel: Any, blocks: tuple[int, int], threads: tuple[int, int], *arguments: object) -> None:
+def _start(kernel: Any, blocks: tuple[int, int], threads: tuple[int, int], arguments: tuple[Any, ...]) -> None:
     stream = 0 if SIMULATED else cuda.external_stream(torch.cuda.current_stream().cuda_stream)
-    kernel[blocks, threads, stream](*map(_argument, arguments))
+    kernel[blocks, threads, stream](*arguments)
+
+
+def launch(kernel: Any, blocks: tuple[int, int], threads: tuple[int, int], *arguments: object) -> None:
+    _start(kernel, blocks, threads, _argument(arguments))
 
 
 def covering(shape: tuple[int, ...], tile: tuple[int, int]) -> tuple[int, int]:
@@ -41,5 +48,5 @@ def covering(shape: tuple[int, ...], tile: tuple[int, int]) -> tuple[int, int]:
     return math.ceil(shape[1] / tile[0]), math.ceil(shape[0] / tile[1])
 
 
-def over_pixels(kernel: Any, shape: tuple[int, ...], *arguments: object) -> None:
-    launch(kernel, covering(shape, PIXEL_BLOCK), PIXEL_BLOCK, *arguments)
+def over_pixels(kernel: Any, shape: tuple[int, ...], *arguments: object, block: tuple[int, int] = PIXEL_BLOCK) -> None:
+    launch(kernel, covering(shape, block), block, *arguments)

@@ -49,7 +49,7 @@ def _walk(row: int) -> tuple[np.uint32, np.uint32, np.uint32]:
     """Where this row's line starts in the tile, and the pixel that it finishes, once `row` is past the halo."""
     down = cuda.threadIdx.y * STRIP_ROWS + row
     y, x = cuda.blockIdx.y * TILE[1] + down - 2 * RADIUS, cuda.blockIdx.x * TILE[0] + cuda.threadIdx.x
-    return np.uint32(down * LOADED_COLUMNS + cuda.threadIdx.x), np.uint32(y), np.uint32(x)
+    return np.uint32(down * LOADED_COLUMNS + cuda.threadIdx.x), np.uint32(np.int32(y)), np.uint32(x)
 
 
 @device_function
@@ -70,7 +70,8 @@ def _no_sums() -> Values:
 @cuda_kernel
 def _start(field: Array, gain: Array, filters: Values, wanted: Array, light: Array, fault: Array) -> None:
     band_limit, blur, constants = filters
-    real, imaginary = cuda.shared.array(SHARED, f32), cuda.shared.array(SHARED, f32)
+    real = cuda.shared.array(SHARED, f32)
+    imaginary = cuda.shared.array(SHARED, f32)
     for load in range(LOADS):
         at, y, x, inside = _source(load, field.shape)
         real[at], imaginary[at] = pixels.scaled(pixels.saturated(pixels.times(pair(field[y, x]), gain[0])), inside)
@@ -99,7 +100,8 @@ def _error(state: Values, momentum: f32, y: int, x: int) -> Pair:
 def _stage(state: Values, momentum: f32, taps: Values, out: Array, panel: Panel) -> None:
     """With an empty `out`, it is the last."""
     wanted = state[0]
-    real, imaginary = cuda.shared.array(SHARED, f32), cuda.shared.array(SHARED, f32)
+    real = cuda.shared.array(SHARED, f32)
+    imaginary = cuda.shared.array(SHARED, f32)
     for load in range(LOADS):
         at, y, x, inside = _source(load, wanted.shape)
         real[at], imaginary[at] = pixels.scaled(_error(state, momentum, y, x), inside)

@@ -53,8 +53,8 @@ def unpacked(word: np.int32) -> Pair:
 def store_steps(steps: np.int32, panel: Panel, y: int, x: int) -> None:
     levels, table, wavefront, _ = panel
     if wavefront.size:
-        steps = np.int32(steps + wavefront[y, x])
-    levels[y, x] = pixels.table_level(steps, table) if table.size else pixels.ideal_level(steps)
+        steps = np.int32(steps + np.int32(wavefront[y, x]))
+    levels[y, x] = table[pixels.table_slice(steps)] if table.size else pixels.ideal_level(steps)
 
 
 @device_function

@@ -10,7 +10,7 @@ from holoserve.models.double_phase import DARK
 from holoserve.models.exposure import BRIGHTEST
 from holoserve.models.networks.network import TINY, Filters
 from holoserve.models.passes.parallel import kernel
-from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN, Levels
+from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN
 
 f32 = np.float32
 Pair = tuple[f32, f32]
@@ -43,9 +43,8 @@ def ideal_level(steps: np.int32) -> np.uint8:
 
 
 @kernel
-def table_level(steps: np.int32, table: Levels) -> np.uint8:
-    level: np.uint8 = table[np.uint16(steps) // (TURN // TABLE_SIZE)]
-    return level
+def table_slice(steps: np.int32) -> np.uint16:
+    return np.uint16(np.uint16(steps) // (TURN // TABLE_SIZE))
 
 
 @kernel

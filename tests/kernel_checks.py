@@ -1,0 +1,91 @@
+"""Each fused kernel against its definition in torch. These run on the CPU, in CUDA's simulator and on a GPU."""
+
+import numpy as np
+import torch
+from physics import field_of, level_distance, scene
+
+from holoserve.models.networks.onnx_model import choose_model
+from holoserve.models.passes.cpu_onnx import encode_with_onnx
+from holoserve.models.passes.definitions import Passes
+from holoserve.optics.beam import CPU
+from holoserve.optics.levels import Quantiser
+
+GAIN = torch.tensor(1.2 * np.exp(0.4j), dtype=torch.complex64)
+DEFINED = Passes(CPU)
+
+
+def field_for(shape):
+    """Lit, black and saturated parts."""
+    field = torch.from_numpy(field_of(scene(*shape))[1].copy())
+    field[: shape[0] // 4, : shape[1] // 3] = 0
+    field[-6:-3, 5:9] = 3j
+    return field
+
+
+def quantisers(shape):
+    table = torch.arange(4096).mul(255 / 4095).round().byte().flip(0)
+    wavefront = torch.from_numpy(np.random.default_rng(0).integers(-(2**15), 2**15, shape, np.int16))
+    return [Quantiser.ideal(), Quantiser(table, wavefront)]
+
+
+def agree(fused, defined, device, shape, *inputs, start=None, strays=0.0):
+    """All but `strays` of the pixels are within a level, and few differ at all."""
+    for quantiser in quantisers(shape):
+        ours, theirs = (torch.full(shape, fill).byte() if start is None else start.clone() for fill in (0, 99))
+        ours = ours.to(device)
+        fused(*(tensor.to(device, copy=True) for tensor in inputs), quantiser.to(device), ours)
+        defined(*(tensor.clone() for tensor in inputs), quantiser, theirs)
+        distance = level_distance(ours.cpu().numpy(), theirs.numpy())
+        assert np.mean(distance > 1) <= strays and np.mean(distance > 0) < 0.05, np.bincount(distance.ravel())
+
+
+def double_phase(passes, shape):
+    agree(passes.double_phase, DEFINED.double_phase, passes.device, shape, field_for(shape), GAIN)
+
+
+def store_light(passes, shape):
+    carrier = torch.randn((2, shape[1]), dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+    agree(passes.store_light, DEFINED.store_light, passes.device, shape, field_for(shape), carrier)
+
+
+def store_radians(passes, shape):
+    agree(passes.store_radians, DEFINED.store_radians, passes.device, shape, 900 * field_for(shape).real.double())
+
+
+def planes_in_and_out(passes, shape):
+    ours, theirs = (
+        torch.zeros((2, shape[0] + 3, shape[1] + 1), dtype=torch.float16, device=on) for on in (passes.device, CPU)
+    )
+    passes.load_planes(field_for(shape).to(passes.device), GAIN.to(passes.device), ours)
+    DEFINED.load_planes(field_for(shape), GAIN, theirs)
+    assert (ours.cpu() - theirs).abs().max() < 2e-3
+    agree(passes.store_planes, DEFINED.store_planes, passes.device, shape, theirs + 0.01)
+
+
+def network(passes, shape):
+    """Its definition is the ONNX graph in single precision, which pads to whole blocks of 4."""
+    shape, model = (shape[0] // 4 * 4, shape[1] // 4 * 4), choose_model(0.7, [])
+    fused, runtime = passes.network(model, shape)
+    assert runtime == passes.runtime
+    agree(
+        fused, lambda *given: encode_with_onnx(model, *given), passes.device, shape, field_for(shape), GAIN, strays=1e-4
+    )
+
+
+def refinement(passes, shape):
+    start = torch.empty(shape, dtype=torch.uint8)
+    DEFINED.double_phase(field_for(shape), GAIN, Quantiser.ideal(), start)
+    refiners = passes.refiner(shape, 0.6, 3), DEFINED.refiner(shape, 0.6, 3)
+    agree(*refiners, passes.device, shape, field_for(shape), GAIN, start=start, strays=1e-4)
+
+
+def exposure(passes, shape):
+    field = field_for(shape)[None]
+    peaks = passes.row_peaks(field.to(passes.device))
+    assert torch.allclose(peaks.cpu(), field.abs().amax(2))
+    for samples in (field[:, 0] * 0, field[:, shape[0] // 2], 9 * field[:, -20:].flatten(1)):
+        ours = passes.auto_full_scale(samples.to(passes.device), peaks, field.numel())
+        assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(samples, peaks.cpu(), field.numel()), rtol=1e-4)
+
+
+CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure]

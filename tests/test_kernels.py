@@ -1,0 +1,85 @@
+"""The fused kernels."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numba
+import pytest
+import torch
+from kernel_checks import CHECKS, GAIN, field_for, network
+
+from holoserve.models.networks.onnx_model import choose_model
+from holoserve.models.passes import cpu_network, cpu_onnx
+from holoserve.models.passes.cpu import CpuPasses
+from holoserve.optics.beam import CPU
+from holoserve.optics.levels import Quantiser
+
+each_check = pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+
+
+@each_check
+@pytest.mark.parametrize("shape", [(21, 17), (301, 803)])
+def test_on_the_cpu(check, shape):
+    check(CpuPasses(CPU), shape)
+
+
+def test_tiles_leave_no_seam_on_many_cores(monkeypatch):
+    monkeypatch.setattr(cpu_network, "WORKERS", 7)
+    network(CpuPasses(CPU), (404, 420))
+    monkeypatch.setattr(cpu_onnx, "TILE", (50, 70))
+    network(CpuPasses(CPU), (120, 160))
+
+
+@pytest.mark.gpu
+@each_check
+@pytest.mark.parametrize("shape", [(21, 17), (301, 803), (1080, 1920)])
+def test_on_a_gpu(check, shape):
+    from holoserve.models.passes.cuda import CudaPasses
+
+    check(CudaPasses(torch.device("cuda")), shape)
+
+
+def test_in_cudas_simulator():
+    """It is chosen when numba is imported, so it needs a process of its own. The shape spans four tiles."""
+    pytest.importorskip("numba_cuda")
+    program = (
+        "from kernel_checks import CHECKS, CPU; from holoserve.models.passes.cuda import CudaPasses\n"
+        "for check in CHECKS: check(CudaPasses(CPU), (37, 69))"
+    )
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    subprocess.run([sys.executable, "-c", program], env=environment, cwd=Path(__file__).parent, check=True)
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (12, 0)])
+def test_the_cuda_kernels_compile_to_single_precision_in_registers(capability, monkeypatch):
+    """With NVIDIA's real compiler. It only needs to be told which card it is for."""
+    pytest.importorskip("numba_cuda")
+    from holoserve.models.passes import cuda_launch
+    from holoserve.models.passes.cuda import CudaPasses
+
+    compiled = {}
+
+    def compile_only(kernel, blocks, threads, arguments):
+        signature = tuple(map(numba.typeof, arguments))
+        if kernel not in compiled:
+            compiled[kernel] = numba.cuda.compile_ptx(kernel.py_func, signature, cc=capability, fastmath=True)[0]
+
+    monkeypatch.setattr(
+        "numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=capability)
+    )
+    monkeypatch.setattr(cuda_launch, "SIMULATED", True)
+    monkeypatch.setattr(cuda_launch, "_start", compile_only)
+    shape, passes = (32, 32), CudaPasses(CPU)
+    field, planes = field_for(shape), torch.zeros((2, *shape), dtype=torch.float16)
+    ends = Quantiser.ideal(), torch.zeros(shape, dtype=torch.uint8)
+    for encode in (passes.double_phase, passes.network(choose_model(0.7, []), shape)[0], passes.refiner(shape, 0.7, 1)):
+        encode(field, GAIN, *ends)
+    passes.store_light(field, field[:2], *ends)
+    passes.load_planes(field, GAIN, planes)
+    passes.store_planes(planes, *ends)
+    assert len(compiled) == 9
+    for kernel, ptx in compiled.items():
+        assert ".f64" not in ptx and ".local" not in ptx, kernel
