@@ -21,7 +21,7 @@ def sample(field: Tensor) -> Tensor:
     if field.is_contiguous():
         return field.flatten(-2)[..., ::stride].contiguous()
     at = torch.arange(0, rows * columns, stride, device=field.device)
-    return field[..., at // columns, at % columns]
+    return field.take(at) if field.ndim == 2 else field[..., at // columns, at % columns]
 
 
 def saturated(field: Tensor) -> Tensor:

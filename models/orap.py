@@ -48,7 +48,7 @@ class OrapEncoder:
         self._aspect = columns / rows if in_angle else None
         self._envelopes = [support.envelope().to(passes.device) if in_angle else None for support in supports]
         self._carrier = Carrier(columns, sample(torch.empty(panel, device="meta")).numel(), passes.device)
-        self._spares = [(passes.workspace(support.shape), passes.workspace(panel)) for support in supports]
+        self._maskers = [passes.masker(support) for support in supports]
 
     def from_picture(self, light: Tensor, layers: Layers) -> Target:
         channels = zip(light.expand(len(self.supports), -1, -1), self.supports, strict=True)
@@ -101,9 +101,8 @@ class OrapEncoder:
 
     def _unit_field(self, refresh: int, laser: int, far: Tensor, gain: Tensor) -> Tensor:
         """The panel's field for the masked target, with a mean power of 1, or 0 for black."""
-        support, (masked, field) = self.supports[laser], self._spares[laser]
-        mask = self._masks[refresh][laser] if self._masks else smooth_mask(far.abs(), support)
-        return support.to_panel(torch.mul(mask, far, out=masked).mul_(gain * support.full_amplitude), field)
+        mask = self._masks[refresh][laser] if self._masks else smooth_mask(far.abs(), self.supports[laser])
+        return self._maskers[laser](far, mask, gain)
 
 
 def _rms(far: Tensor) -> Tensor:

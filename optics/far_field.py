@@ -53,6 +53,10 @@ class Support:
         field = (fresh_field(self.panel, far.device) if spare is None else spare).zero_()
         for own, place in self._blocks():
             torch.mul(far[own], math.prod(self.panel) ** -0.5, out=field[place])
+        return self.from_spectrum_(field)
+
+    def from_spectrum_(self, field: Tensor) -> Tensor:
+        """The inverse FFT of a spectrum that is dark outside the support. Only the CPU uses it up."""
         if not field.is_cpu:  # a third faster than both axes at once, but it leaves the result in column order
             return transform_(transform_(field, (1,), inverse=True), (0,), inverse=True)
         for _, columns in self._runs(1):  # the others are empty

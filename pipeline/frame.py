@@ -40,6 +40,7 @@ class Frame:
     distance_mm: float | None = None
     depth_mm: Tensor | None = None
     peaks: Tensor | None = None  # a field's largest amplitude in each row, a by-product of the check
+    peak: Tensor | None = None  # the largest of those: on the host, once the device has caught up
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class FrameChecker:
     far_field: bool
     passes: Passes
 
-    def check(self, kind: Kind, values: Any, options: Options) -> Frame:
-        """Shapes are checked before anything is copied, and values once they are on the device."""
+    def admit(self, kind: Kind, values: Any, options: Options) -> Frame:
+        """Shapes are checked before anything is copied, and values on the device. `check_peak` finishes the job."""
         source = self._source(values, kind)
         check_dtype(kind, dtype_name(source))
         scale = options.full_scale
@@ -70,7 +71,8 @@ class FrameChecker:
         array = self._on_device(source)
         if kind == "field":
             field = (array.cfloat() if array.is_complex() else _from_halves(array)).view(wanted)
-            return Frame(kind, field, scale, peaks=_check_field(field, self.passes.row_peaks(field), scale))
+            peaks = self.passes.row_peaks(field)
+            return Frame(kind, field, scale, peaks=peaks, peak=peaks.max().to("cpu", non_blocking=True))
         if kind == "phase":
             _finite_range(array.view(wanted), "phase")
         return Frame(kind, array.view(wanted))
@@ -149,13 +151,15 @@ def _finite_range(array: Tensor, name: str) -> tuple[float, float]:
     return least, most
 
 
-def _check_field(field: Tensor, peaks: Tensor, full_scale: FullScale | None) -> Tensor:
-    peak = float(peaks.max())
+def check_peak(frame: Frame) -> None:
+    """Refuse a field that isn't finite, or is too far from 1 for single precision."""
+    if frame.peak is None:
+        return
+    peak, field, full_scale = float(frame.peak), frame.array, frame.full_scale
     if LEAST_AMPLITUDE <= peak <= MOST_AMPLITUDE * min(full_scale if isinstance(full_scale, float) else 1, 1):
-        return peaks
+        return
     if peak == 0 and not torch.stack(torch.view_as_real(field).aminmax()).any():
-        return peaks
+        return
     _, peak = _finite_range(field.abs(), "field")
-    if peak < LEAST_AMPLITUDE and isinstance(full_scale, float):
-        return peaks  # black at that scale
-    raise HoloserveError("out_of_range", f"The field's peak is {peak:.3g}. Scale it, and full_scale, nearer to 1.")
+    if peak >= LEAST_AMPLITUDE or not isinstance(full_scale, float):  # otherwise it is black at that scale
+        raise HoloserveError("out_of_range", f"The field's peak is {peak:.3g}. Scale it, and full_scale, nearer to 1.")

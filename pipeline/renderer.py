@@ -1,7 +1,7 @@
 """One rig on one backend: from a checked frame to levels, all on that backend's device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from holoserve.optics.layers import Layers, slice_depth
 from holoserve.optics.levels import Quantiser
 from holoserve.optics.pictures import linear_light
 from holoserve.pipeline.encoders import ENCODERS, OwnFiles
-from holoserve.pipeline.frame import Frame, FrameChecker, Options
+from holoserve.pipeline.frame import Frame, FrameChecker, Options, check_peak
 from holoserve.pipeline.rig import Rig
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_DISTANCE_MM, Kind
@@ -54,37 +54,36 @@ class Renderer:
 
     def check(self, kind: Kind, array: Any, **options: Any) -> Frame:
         with self.backend.receiving():
-            return self._checker.check(kind, array, Options(**options))
+            frame = self._checker.admit(kind, array, Options(**options))
+        check_peak(frame)
+        return frame
 
     def cycle_shape(self, frame: Frame) -> tuple[int, int, int, int]:
         return 1 if frame.kind in ("levels", "phase") else self.encoder.cycle, *self.rig.shape
 
     def encode(self, kind: Kind, array: Any, **options: Any) -> Tensor:
-        frame = self.check(kind, array, **options)
-        cycle = torch.empty(self.cycle_shape(frame), dtype=torch.uint8, device=self.backend.device)
-        self.render(frame, cycle)
-        return cycle
+        """With no panel to protect, a GPU needn't wait for the check's verdict before it starts."""
+        device = self.backend.device
+        with self.backend.working():
+            frame = self._checker.admit(kind, array, Options(**options))
+            if device.type == "cpu":
+                check_peak(frame)
+            cycle = torch.empty(self.cycle_shape(frame), dtype=torch.uint8, device=device)
+            used = self._fill(frame, cycle, None, lambda: None)
+        check_peak(frame)
+        self._finite(used)
+        return self.backend.for_caller(cycle)
 
     def render(self, frame: Frame, cycle: Tensor, stream: SmoothExposure | None = None) -> Rendered:
         backend = self.backend
         with backend.working():
-            start = backend.now()
-            if frame.kind in ("levels", "phase"):
-                self._store(frame, cycle[0])
-                used, moments = None, {"encode": (start, backend.now())}
-            else:
-                target = self._target(frame)
-                asked = self._full_scale(frame, target, cycle, stream or SmoothExposure())
-                prepared = backend.now()
-                result = (
-                    self._encode_auto(target, cycle) if asked is None else self._encode_scaled([*target, asked], cycle)
-                )
-                moments = {"prepare": (start, prepared), "encode": (prepared, backend.now())}
-                used = result.item()  # the frame's one wait for a GPU
-        if used is not None and not math.isfinite(used):
-            remedy = "Try another model, or --backend cpu, which works in single precision"
-            raise HoloserveError("failed", f"{self.rig.encoder.name} gave NaN or infinity on {backend.name}. {remedy}")
-        return Rendered(used, {stage: backend.elapsed_ms(*span) for stage, span in moments.items()})
+            moments = [backend.now()]
+            used = self._fill(frame, cycle, stream, lambda: moments.append(backend.now()))
+            moments.append(backend.now())
+        stages = ("prepare", "encode")[1 - len(moments) :]
+        return Rendered(
+            self._finite(used), dict(zip(stages, map(backend.elapsed_ms, moments, moments[1:]), strict=True))
+        )
 
     def warm_up(self) -> None:
         """Compile the kernels, record the graphs and fill the caches."""
@@ -103,6 +102,28 @@ class Renderer:
                 self.encode("field", field, full_scale=full_scale)
             if not trimmed:
                 self.backend.trim()
+
+    def _fill(
+        self, frame: Frame, cycle: Tensor, stream: SmoothExposure | None, on_prepared: Callable[[], None]
+    ) -> Tensor | None:
+        """Queue the work. The full scale used is on the host once it is finished."""
+        if frame.kind in ("levels", "phase"):
+            self._store(frame, cycle[0])
+            return None
+        target = self._target(frame)
+        asked = self._full_scale(frame, target, cycle, stream or SmoothExposure())
+        on_prepared()
+        used = self._encode_auto(target, cycle) if asked is None else self._encode_scaled([*target, asked], cycle)
+        return used.to("cpu", non_blocking=True)
+
+    def _finite(self, used: Tensor | None) -> float | None:
+        full_scale = None if used is None else used.item()
+        if not math.isfinite(full_scale or 0):
+            cause = f"{self.rig.encoder.name} gave NaN or infinity on {self.backend.name}"
+            raise HoloserveError(
+                "failed", f"{cause}. Try another model, or --backend cpu, which works in single precision"
+            )
+        return full_scale
 
     def _store(self, frame: Frame, levels: Tensor) -> None:
         if frame.kind == "levels":

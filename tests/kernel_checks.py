@@ -8,6 +8,7 @@ from holoserve.models.networks.onnx_model import choose_model
 from holoserve.models.passes.cpu_onnx import encode_with_onnx
 from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import CPU
+from holoserve.optics.far_field import bench_support, paper_support
 from holoserve.optics.levels import Quantiser
 
 GAIN = torch.tensor(1.2 * np.exp(0.4j), dtype=torch.complex64)
@@ -83,9 +84,21 @@ def exposure(passes, shape):
     field = field_for(shape)[None]
     peaks = passes.row_peaks(field.to(passes.device))
     assert torch.allclose(peaks.cpu(), field.abs().amax(2))
-    for samples in (field[:, 0] * 0, field[:, shape[0] // 2], 9 * field[:, -20:].flatten(1)):
-        ours = passes.auto_full_scale(samples.to(passes.device), peaks, field.numel())
-        assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(samples, peaks.cpu(), field.numel()), rtol=1e-4)
+    even, speck = torch.ones_like(field[:, 0]), field[:, -4] * (field[:, -4].abs() > 2)
+    for samples in (field[:, 0] * 0, even, speck, field[:, shape[0] // 2], 9 * field[:, -20:].flatten(1)):
+        for scale in (1e-14, 1, 1e14):
+            inputs = samples * scale, peaks.cpu() * scale
+            ours = passes.auto_full_scale(*(part.to(passes.device) for part in inputs), field.numel())
+            assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(*inputs, field.numel()), rtol=1e-4, atol=0)
 
 
-CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure]
+def masking(passes, shape):
+    for support in (paper_support(shape), bench_support(shape, 0.8)):
+        masker, mask = passes.masker(support), torch.exp(9j * torch.rand(support.shape))
+        for far in (torch.rand(support.shape), torch.randn(support.shape, dtype=torch.complex64)):
+            inputs = far, mask, torch.tensor(1.3)
+            ours = masker(*(part.to(passes.device) for part in inputs))
+            assert torch.allclose(ours.cpu(), DEFINED.masker(support)(*inputs), atol=1e-4)
+
+
+CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure, masking]

@@ -38,6 +38,10 @@ class Backend:
         """For encoding. All is finished on leaving."""
         return nullcontext()
 
+    def for_caller(self, result: Tensor) -> Tensor:
+        """Hand over a tensor that was made while working, so that it is not reused while the caller still needs it."""
+        return result
+
     def recorder(self) -> Callable[[Work], Work]:
         """Makes each piece of one encoder's work as cheap to repeat as it can be."""
         return lambda work: work

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from holoserve.models.backends.backend import Backend, Work
 from holoserve.models.backends.cuda_graphs import Recorder
@@ -70,6 +71,10 @@ class CudaBackend(Backend):
 
     def working(self) -> AbstractContextManager[None]:
         return _on(_streams()[1])
+
+    def for_caller(self, result: Tensor) -> Tensor:
+        result.record_stream(torch.cuda.current_stream())
+        return result
 
     def recorder(self) -> Callable[[Work], Work]:
         return Recorder(_streams()[2])

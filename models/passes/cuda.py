@@ -1,16 +1,22 @@
 """The passes as CUDA kernels. numba-cuda compiles them on first use, with no C compiler or toolkit."""
 
+import math
+
+import numpy as np
+import torch
 from torch import Tensor
 
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.passes import pixels
+from holoserve.models.passes.cuda_exposure import auto_full_scale
 from holoserve.models.passes.cuda_launch import cuda_kernel, over_pixels
 from holoserve.models.passes.cuda_network import encode_with_filters
 from holoserve.models.passes.cuda_pixels import Array, Panel, checkerboard, outside, pair, place, store
 from holoserve.models.passes.cuda_refinement import refine
-from holoserve.models.passes.definitions import ChannelEncoder, Passes
+from holoserve.models.passes.definitions import ChannelEncoder, Masker, Passes
 from holoserve.models.passes.pixels import f32
 from holoserve.optics.beam import Shape
+from holoserve.optics.far_field import Support
 from holoserve.optics.iris import passband
 from holoserve.optics.levels import Quantiser
 
@@ -45,8 +51,32 @@ def _double_phase(field: Array, gain: Array, panel: Panel) -> None:
         store(pixels.double_phase(pixels.times(pair(field[y, x]), gain[0]), checkerboard(y, x)), panel, y, x)
 
 
+@cuda_kernel
+def _place_masked(far: Array, mask: Array, gain: Array, scale: f32, corner: Shape, spectrum: Array) -> None:
+    y, x = place()
+    if not outside(far, y, x):
+        row, column = np.uint32(y + corner[0]), np.uint32(x + corner[1])
+        rows, columns = np.uint32(spectrum.shape[0]), np.uint32(spectrum.shape[1])
+        real, imaginary = pixels.scaled(pixels.times(pair(far[y, x]), mask[y, x]), gain[0] * scale)
+        spectrum[np.uint32(row % rows), np.uint32(column % columns)] = complex(real, imaginary)
+
+
 class CudaPasses(Passes):
     runtime = "numba-cuda"
+
+    def auto_full_scale(self, samples: Tensor, peaks: Tensor, pixels: int) -> Tensor:
+        return auto_full_scale(samples.abs(), peaks, pixels)
+
+    def masker(self, support: Support) -> Masker:
+        spectrum = torch.zeros(support.panel, dtype=torch.complex64, device=self.device)  # only the support changes
+        corner = support.top % support.panel[0], support.left % support.panel[1]
+        scale = f32(math.prod(support.shape) ** -0.5)
+
+        def masked_field(far: Tensor, mask: Tensor, gain: Tensor) -> Tensor:
+            over_pixels(_place_masked, support.shape, far, mask, gain, scale, corner, spectrum)
+            return support.from_spectrum_(spectrum.clone() if spectrum.is_cpu else spectrum)
+
+        return masked_field
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         over_pixels(_store_light, levels.shape, light, carrier, self._panel(quantiser, levels), block=UPRIGHT_BLOCK)

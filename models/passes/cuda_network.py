@@ -86,37 +86,44 @@ def _start(field: Array, gain: Array, filters: Values, wanted: Array, light: Arr
             limited, blurred = (limited_re[0], limited_im[0]), (blurred_re[0], blurred_im[0])
             start = pixels.soft_double_phase(limited, blurred, checkerboard(y, x), constants)
             report_if_not_finite(start, fault)  # packing would hide it
-            wanted[y, x], light[y, x] = packed((real[centre], imaginary[centre])), packed(start)
+            pixel = _flat(y, x, field.shape)
+            wanted[pixel], light[pixel] = packed((real[centre], imaginary[centre])), packed(start)
 
 
 @device_function
-def _error(state: Values, momentum: f32, y: int, x: int) -> Pair:
+def _flat(y: int, x: int, shape: tuple[int, int]) -> np.uint32:
+    """numba would index each array apart, in 64 bits, which costs as much as the filter."""
+    return np.uint32(np.uint32(y) * np.uint32(shape[1]) + np.uint32(x))
+
+
+@device_function
+def _error(state: Values, momentum: f32, pixel: np.uint32) -> Pair:
     wanted, light, previous = state
-    ahead = pixels.extrapolated(unpacked(light[y, x]), unpacked(previous[y, x]), momentum)
-    return pixels.plus(ahead, unpacked(wanted[y, x]), f32(-1))
+    ahead = pixels.extrapolated(unpacked(light[pixel]), unpacked(previous[pixel]), momentum)
+    return pixels.plus(ahead, unpacked(wanted[pixel]), f32(-1))
 
 
 @cuda_kernel
 def _stage(state: Values, momentum: f32, taps: Values, out: Array, panel: Panel) -> None:
     """With an empty `out`, it is the last."""
-    wanted = state[0]
+    wanted, shape = state[0], panel[0].shape
     real = cuda.shared.array(SHARED, f32)
     imaginary = cuda.shared.array(SHARED, f32)
     for load in range(LOADS):
-        at, y, x, inside = _source(load, wanted.shape)
-        real[at], imaginary[at] = pixels.scaled(_error(state, momentum, y, x), inside)
+        at, y, x, inside = _source(load, shape)
+        real[at], imaginary[at] = pixels.scaled(_error(state, momentum, _flat(y, x, shape)), inside)
     cuda.syncthreads()
     sums_re = sums_im = _no_sums()
     for row in range(STRIP_ROWS + 2 * RADIUS):
         at, y, x = _walk(row)
         sums_re, sums_im = _slide(sums_re, real, at, taps), _slide(sums_im, imaginary, at, taps)
-        if row >= 2 * RADIUS and not outside(wanted, y, x):
-            centre = np.uint32(at - RADIUS * LOADED_COLUMNS + RADIUS)
+        if row >= 2 * RADIUS and not outside(panel[0], y, x):
+            centre, pixel = np.uint32(at - RADIUS * LOADED_COLUMNS + RADIUS), _flat(y, x, shape)
             corrected = pixels.plus(
-                unpacked(wanted[y, x]), (real[centre] - sums_re[0], imaginary[centre] - sums_im[0]), f32(1)
+                unpacked(wanted[pixel]), (real[centre] - sums_re[0], imaginary[centre] - sums_im[0]), f32(1)
             )
             if out.size:
-                out[y, x] = packed(pixels.on_unit_circle(corrected, f32(TINY)))
+                out[pixel] = packed(pixels.on_unit_circle(corrected, f32(TINY)))
             else:
                 store(corrected, panel, y, x)
 
@@ -124,7 +131,7 @@ def _stage(state: Values, momentum: f32, taps: Values, out: Array, panel: Panel)
 def encode_with_filters(filters: Filters, field: Tensor, gain: Tensor, panel: Panel) -> None:
     start, stages = pixels.network_arguments(filters)
     blocks, threads = covering(field.shape, TILE), (COLUMNS, STRIPS)
-    wanted, *lights = torch.empty((4, *field.shape), dtype=torch.int32, device=field.device)
+    wanted, *lights = torch.empty((4, field.numel()), dtype=torch.int32, device=field.device)
     launch(_start, blocks, threads, field, gain, start, wanted, lights[0], panel[3])
     for index, (momentum, taps) in enumerate(stages):
         state = wanted, lights[index % 3], lights[max(0, index - 1) % 3]

@@ -13,11 +13,14 @@ from holoserve.models.networks.torch_graph import TorchGraph
 from holoserve.models.refinement import refine_near_field
 from holoserve.models.spare_light import add_rows_
 from holoserve.optics.beam import Shape, phasors
+from holoserve.optics.far_field import Support
 from holoserve.optics.iris import passband
 from holoserve.optics.levels import MID_STROKE, TURN, Quantiser
 
 # Encodes one laser's (H, W) field, times a gain, into levels.
 ChannelEncoder = Callable[[Tensor, Tensor, Quantiser, Tensor], None]
+# For a far field, a mask and a gain, the panel's field. An RMS of 1 after the gain gives it a mean power of 1.
+Masker = Callable[[Tensor, Tensor, Tensor], Tensor]
 # Loads a model for one size of input. What it gives takes and returns (1, 2, H, W) halves.
 NetworkLoader = Callable[[OnnxModel, Shape, torch.device], Callable[[Tensor], Tensor]]
 
@@ -78,6 +81,12 @@ class Passes:
             self.store_planes(run(planes)[0], quantiser, levels)
 
         return encode
+
+    def masker(self, support: Support) -> Masker:
+        masked, field = self.workspace(support.shape), self.workspace(support.panel)
+        return lambda far, mask, gain: support.to_panel(
+            torch.mul(mask, far, out=masked).mul_(gain * support.full_amplitude), field
+        )
 
     def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
         """Improves the levels that it is given, which are for an ideal panel, and calibrates them."""
