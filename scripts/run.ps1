@@ -1,6 +1,6 @@
-# Sets up all that is missing, then runs the demo or the tests: scripts\run.ps1 demo|test [arguments]
+# Sets up all that is missing, then runs the demo, the tests or the GPU report: scripts\run.ps1 demo|test|gpu [arguments]
 $task, $rest = $args
-if ($task -notin 'demo', 'test') { throw 'usage: scripts\run.ps1 demo|test [arguments]' }
+if ($task -notin 'demo', 'test', 'gpu') { throw 'usage: scripts\run.ps1 demo|test|gpu [arguments]' }
 $ErrorActionPreference = 'Stop'
 Set-Location (Split-Path $PSScriptRoot)
 
@@ -19,13 +19,23 @@ if (-not (Test-Path .venv\Scripts\pip.exe)) {
     & $python -m venv .venv
     Assert-Success 'Making .venv'
 }
-$project = if ($task -eq 'test') { '.[dev]' } else { '.' }
+$nvidia = [bool](Get-Command nvidia-smi -ErrorAction SilentlyContinue)
+$project = if ($task -ne 'demo') { '.[dev]' } elseif ($nvidia) { '.[cuda]' } else { '.' }
 $wanted = (Get-FileHash pyproject.toml, constraints.txt).Hash -join ''
 if ((Get-Content ".venv\ready-$task" -ErrorAction SilentlyContinue) -ne $wanted) {
+    if ($nvidia) {  # on Windows, the default build of torch has no CUDA
+        $torch = "$((Select-String '^torch==' constraints.txt).Line)+cu130"
+        .venv\Scripts\python.exe -m pip install $torch --index-url https://download.pytorch.org/whl/cu130
+        Assert-Success 'Installing torch for CUDA'
+    }
     .venv\Scripts\python.exe -m pip install -c constraints.txt -e $project
     Assert-Success 'Installing holoserve'
     Set-Content ".venv\ready-$task" $wanted
 }
 
-if ($task -eq 'test') { .venv\Scripts\pytest.exe $rest } else { .venv\Scripts\holoserve.exe demo $rest }
+switch ($task) {
+    'demo' { .venv\Scripts\holoserve.exe demo $rest }
+    'test' { .venv\Scripts\pytest.exe $rest }
+    'gpu' { .venv\Scripts\python.exe scripts\gpu_report.py $rest }
+}
 exit $LASTEXITCODE

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up all that is missing, then runs the demo or the tests: scripts/run.sh demo|test [arguments]
+# Sets up all that is missing, then runs the demo, the tests or the GPU report: scripts/run.sh demo|test|gpu [arguments]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -7,11 +7,11 @@ task=${1:-}
 packages=(python3-venv libgl1 libgl1-mesa-dri libglx-mesa0 libglu1-mesa libegl1 libxrandr2)
 case $task in
   demo) project=. ;;
-  test)
+  test | gpu)
     project='.[dev]'
     packages+=(xvfb x11-apps x11-xserver-utils xdotool xserver-xorg-video-dummy openbox)
     ;;
-  *) echo "usage: $0 demo|test [arguments]" >&2; exit 2 ;;
+  *) echo "usage: $0 demo|test|gpu [arguments]" >&2; exit 2 ;;
 esac
 shift
 
@@ -37,6 +37,8 @@ fi
 
 if [[ $task == test ]]; then
   exec .venv/bin/pytest "$@"
+elif [[ $task == gpu ]]; then
+  exec .venv/bin/python scripts/gpu_report.py "$@"
 elif [[ $# == 0 && $OSTYPE == linux* && -z ${DISPLAY:-} ]]; then
   exec .venv/bin/holoserve demo --frames 30 --save demo-pictures
 else

@@ -1,5 +1,6 @@
 """The wheel, and the demo run from it outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,11 @@ from xservers import one_monitor
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    """From just the files that an image is built from."""
     folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+    (folder / "source").mkdir()
+    for name in re.findall(r"^!(.*)", (ROOT / "docker/Dockerfile.dockerignore").read_text(), re.MULTILINE):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / "source" / name)
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, folder / "source"], check=True
     )

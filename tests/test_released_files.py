@@ -1,8 +1,11 @@
 """Files that a release wrote must go on opening, and giving the same light."""
 
+import shutil
+
 import numpy as np
+import pytest
 import torch
-from helpers import ROOT
+from helpers import ROOT, run
 from physics import far_intensity, field_of, field_psnr, scene
 
 from holoserve.models.networks.onnx_model import OnnxModel
@@ -26,7 +29,14 @@ def test_a_version_1_rig_with_its_calibration_masks_and_model():
     assert field_psnr(as_ideal_levels(network.encode("field", FIELD, full_scale=1)), FIELD, 0.6) > 38
 
 
-def test_a_version_1_checkpoint_is_still_the_network_that_it_exported():
-    planes = np.stack([FIELD.real, FIELD.imag], 1)
-    light = Run.load(FOLDER / "checkpoint.pt").network(torch.from_numpy(planes)).detach().numpy()
-    assert np.abs(light - OnnxModel(FOLDER / "model.onnx").run(planes)).max() < 1e-3
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_checkpoint_is_still_the_network_that_it_exported(version):
+    planes, folder = np.stack([FIELD.real, FIELD.imag], 1), FOLDER.with_name(version)
+    light = Run.load(folder / "checkpoint.pt").network(torch.from_numpy(planes)).detach().numpy()
+    assert np.abs(light - OnnxModel(folder / "model.onnx").run(planes)).max() < 1e-3
+
+
+def test_the_command_that_made_a_version_1_checkpoint_still_resumes_it(tmp_path):
+    recipe = Run.load(shutil.copy(FOLDER / "checkpoint.pt", tmp_path)).recipe
+    result = run("train", "--iris", recipe.iris, "--steps", recipe.steps, "-o", tmp_path / "checkpoint.pt")
+    assert f"from step {recipe.steps}" in result.stdout and Run.load(tmp_path / "checkpoint.pt").recipe == recipe
