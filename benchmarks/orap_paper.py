@@ -28,7 +28,7 @@ def score(mask, support, photos, oversampling=1):
     encoder, levels, rows = OrapEncoder([support], [[mask]], False, 0), np.empty((1, 1, *PANEL), np.uint8), []
     for photo in photos:
         wanted = photo[1:2]
-        encoder.encode(list(wanted), None, [Quantiser()], levels)
+        encoder.encode(list(wanted), None, [Quantiser.ideal()], levels)
         amplitude = metrics.fitted(far_intensity(levels, support, oversampling).sqrt(), wanted)
         contrast = metrics.speckle_contrast(amplitude**2, wanted**2)
         rows.append([metrics.correlation(amplitude, wanted), metrics.psnr(amplitude, wanted), contrast])
