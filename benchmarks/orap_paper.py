@@ -8,12 +8,16 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from common import amplitudes, print_header, print_row
 from matplotlib.figure import Figure
 
+from holoserve.models.encoder import Laser
 from holoserve.models.mask_optimisation import ITERATIONS, METHODS, optimise_mask
 from holoserve.models.orap import OrapEncoder
+from holoserve.models.passes.cpu import CpuPasses
 from holoserve.optics import metrics
+from holoserve.optics.beam import CPU, Beam
 from holoserve.optics.far_field import paper_support
 from holoserve.optics.levels import Quantiser
 from holoserve.pipeline.evaluation.scoring import far_intensity
@@ -25,10 +29,11 @@ MEASURES = ("Correlation", "Amplitude PSNR, dB", "Speckle contrast")
 
 
 def score(mask, support, photos, oversampling=1):
-    encoder, levels, rows = OrapEncoder([support], [[mask]], False, 0), np.empty((1, 1, *PANEL), np.uint8), []
+    encoder = OrapEncoder(CpuPasses(CPU), [Laser(Beam(520, 8.0))], [support], [[mask]], False, 0)
+    levels, rows = np.empty((1, 1, *PANEL), np.uint8), []
     for photo in photos:
         wanted = photo[1:2]
-        encoder.encode(list(wanted), None, [Quantiser.ideal()], levels)
+        encoder.encode(list(wanted), None, [Quantiser.ideal()], torch.from_numpy(levels))
         amplitude = metrics.fitted(far_intensity(levels, support, oversampling).sqrt(), wanted)
         contrast = metrics.speckle_contrast(amplitude**2, wanted**2)
         rows.append([metrics.correlation(amplitude, wanted), metrics.psnr(amplitude, wanted), contrast])

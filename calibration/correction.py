@@ -2,55 +2,42 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from holoserve.calibration.response import Response, invert, read_response
-from holoserve.optics.beam import Shape, phasors
+from holoserve.calibration.response import Response, invert
+from holoserve.optics.beam import phasors
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.levels import IDEAL_RESPONSE, TURN, Levels, Quantiser, levels_to_light
-from holoserve.protocol.errors import HoloserveError
-
-
-def read_wavefront(path: Path, panel: Shape) -> Tensor:
-    try:
-        with path.open("rb") as file:
-            radians = np.lib.format.read_array(file, allow_pickle=False)
-        if radians.dtype.kind != "f":
-            raise ValueError(f"it holds {radians.dtype}")
-        if radians.shape != panel:
-            raise ValueError(f"it is {radians.shape}")
-        if not np.isfinite(radians).all():
-            raise ValueError("it holds NaN or infinity")
-    except (OSError, ValueError) as error:
-        remedy = f"Save radians with numpy.save, as floats of shape {panel}."
-        raise HoloserveError("bad_calibration", f"Can't use the wavefront {path}: {error}. {remedy}") from None
-    steps = np.rint(radians.astype(np.float64) % math.tau * (TURN / math.tau)) % TURN
-    return torch.from_numpy(np.ascontiguousarray(steps, np.uint16).view(np.int16))
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    response: Response
-    quantiser: Quantiser
+    """Encoders work the right way up, and so does this. The levels are flipped last."""
 
-    @classmethod
-    def read(cls, lut: Path | None, wavefront: Path | None, panel: Shape) -> Self:
-        response, quantiser = IDEAL_RESPONSE, Quantiser.ideal()
-        if lut:
-            response = read_response(lut)
-            quantiser = quantiser._replace(table=torch.from_numpy(invert(response)))
-        if wavefront:
-            quantiser = quantiser._replace(wavefront=read_wavefront(wavefront, panel))
-        return cls(response, quantiser)
+    response: Response
+    wavefront: Tensor | None  # int16 steps to add: flatness, Zernike terms, steering and trims together
+    crosstalk: Crosstalk | None = None
+    flipped_axes: tuple[int, ...] = ()
+
+    @cached_property
+    def quantiser(self) -> Quantiser:
+        table, wavefront = Quantiser.ideal()
+        if not np.array_equal(self.response, IDEAL_RESPONSE):
+            table = torch.from_numpy(invert(self.response))
+        return Quantiser(table, wavefront if self.wavefront is None else self.wavefront)
+
+    @property
+    def added_rad(self) -> Tensor:
+        return torch.zeros(()) if self.wavefront is None else self.wavefront * (math.tau / TURN)
 
     def light(self, levels: Levels) -> Tensor:
-        """What leaves a panel that has exactly the faults that this corrects."""
-        light = levels_to_light(levels, np.nan_to_num(self.response))
-        if self.quantiser.wavefront.numel():
-            fault = self.quantiser.wavefront.float() * (-math.tau / TURN)
-            light *= phasors(fault)
-        return light
+        """What leaves a panel that has exactly the faults that this corrects, seen along the steered beam."""
+        levels, response = np.flip(levels, self.flipped_axes), np.nan_to_num(self.response)
+        if self.crosstalk is None and self.wavefront is None:
+            return levels_to_light(levels, response)
+        phase = torch.from_numpy(response.astype(np.float32).take(levels))
+        return phasors((self.crosstalk.blurred(phase) if self.crosstalk else phase).sub_(self.added_rad))

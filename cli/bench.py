@@ -11,7 +11,6 @@ import torch
 from holoserve.cli.benchmark import on_device, streams
 from holoserve.pipeline import Pipeline, Rig, load_rig
 from holoserve.protocol.files import replacing
-from holoserve.server.displays.screens import find_screen
 
 Row = dict[str, Any]
 
@@ -42,10 +41,9 @@ def _served(options: Namespace, pipeline: Pipeline) -> Row:
 
 
 def _on_screen(options: Namespace, pipeline: Pipeline) -> Iterable[Row]:
-    mode = find_screen(options.screen).handle.get_mode()
     arguments = ["--backend", pipeline.backend.name, "--display", "slm", "--screen", options.screen]
     with streams.server(options.rig, *arguments) as address:
-        yield streams.measure_screen(address, float((mode and mode.rate) or 0), 5 * options.seconds)
+        yield streams.measure_screen(address, 5 * options.seconds)
 
 
 def bench(options: Namespace) -> None:

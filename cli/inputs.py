@@ -18,14 +18,18 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 def read_input(options: Namespace) -> tuple[Kind, NDArray[Any], dict[str, Any]]:
     """The kind, the array, and the options that go with them."""
-    path, kind = options.file, options.kind
+    return *read_file(options.file, options.kind), {
+        "full_scale": options.full_scale,
+        "distance_mm": options.distance_mm,
+    }
+
+
+def read_file(path: Path, kind: Kind | None) -> tuple[Kind, NDArray[Any]]:
     if path.suffix.lower() == ".npy":
-        kind, array = _read_array(path, kind)
-    elif kind in ("field", "phase"):
+        return _read_array(path, kind)
+    if kind in ("field", "phase"):
         raise HoloserveError("bad_file", f"A picture holds no {kind}. Use --as levels for a hologram, or a .npy file.")
-    else:
-        kind, array = ("levels", _read_levels(path)) if kind == "levels" else ("image", read_picture(path))
-    return kind, array, {"full_scale": options.full_scale, "distance_mm": options.distance_mm}
+    return ("levels", _read_levels(path)) if kind == "levels" else ("image", read_picture(path))
 
 
 def list_pictures(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from itertools import product
 
 from tqdm import tqdm
 
+from holoserve.cli.outputs import check_suffix
 from holoserve.models.mask_files import Mask, write_masks
 from holoserve.models.mask_optimisation import METHODS, optimise_mask
 from holoserve.optics.far_field import paper_support
@@ -17,8 +18,7 @@ def orap(options: Namespace) -> None:
     rig = load_rig(options.rig) if options.rig else Rig()
     if options.method not in METHODS:
         raise HoloserveError("bad_request", f"There is no method {options.method!r}. Use one of: {', '.join(METHODS)}.")
-    if options.output.suffix != ".npz":
-        raise HoloserveError("bad_file", f"Can't write {options.output}. End it in .npz.")
+    check_suffix(options.output, ".npz")
     supports = orap_supports(rig)
     if options.support:
         columns, rows = options.support

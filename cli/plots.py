@@ -4,17 +4,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from holoserve.cli.outputs import write_figure
 from holoserve.optics.pictures import linear_to_picture
 from holoserve.pipeline.evaluation.comparison import Result
 from holoserve.pipeline.evaluation.scoring import Scores
-from holoserve.protocol.files import replacing
 
 CROP_SHARE = 1 / 3
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=100)
 
 
 def plot_crops(path: Path, label: str, result: Result) -> None:
@@ -30,7 +25,7 @@ def plot_crops(path: Path, label: str, result: Result) -> None:
         axes.imshow(linear_to_picture(light[:, top:-top, left:-left]), interpolation="nearest")
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
-    _save(figure, path)
+    write_figure(path, figure)
 
 
 def plot_brightness(path: Path, curves: dict[str, list[Scores]], plain_efficiency: float) -> None:
@@ -41,4 +36,4 @@ def plot_brightness(path: Path, curves: dict[str, list[Scores]], plain_efficienc
         axes.plot(light, [point["field_psnr_db"] for point in points], "o-", label=name)
     axes.grid(alpha=0.3)
     axes.legend()
-    _save(figure, path)
+    write_figure(path, figure)

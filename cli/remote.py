@@ -1,10 +1,14 @@
-"""holoserve send and holoserve status: the commands that talk to a running server."""
+"""The light commands that talk to a running server."""
 
 import json
+import re
+import tomllib
 from argparse import Namespace
+from typing import Any
 
 from holoserve.cli.inputs import read_input
-from holoserve.clients import Client
+from holoserve.cli.parser import PATTERN_OPTIONS
+from holoserve.clients import Client, HoloserveError
 
 
 def send(options: Namespace) -> None:
@@ -12,6 +16,35 @@ def send(options: Namespace) -> None:
     with Client(options.connect, options.timeout_s) as client:
         receipt = client.show(kind, array, wait=options.wait, **settings)
     print(f"frame {receipt.frame} {receipt.state}")
+
+
+def pattern(options: Namespace) -> None:
+    settings = {key: value for key in PATTERN_OPTIONS if (value := getattr(options, key)) is not None}
+    if stray := [key for key in settings if options.name not in PATTERN_OPTIONS[key][1]]:
+        raise HoloserveError("bad_request", f"The pattern {options.name} has no --{stray[0].replace('_', '-')}.")
+    with Client(options.connect, options.timeout_s) as client:
+        receipt = client.blank() if options.name == "black" else client.show_pattern(options.name, **settings)
+    print(f"frame {receipt.frame} {receipt.state}")
+
+
+def configure(options: Namespace) -> None:
+    sections: dict[str, Any] = {}
+    for setting in options.settings:
+        if not (parts := re.fullmatch(r"(\w+)\.(\w+)\s*=(.+)", setting, re.DOTALL)):
+            raise HoloserveError("bad_request", f"Can't read {setting!r}. Write it like steering.x_deg=0.5.")
+        try:
+            value = tomllib.loads(f"value = {parts[3]}")["value"]
+        except ValueError:  # a shell has taken the quotes off text
+            value = parts[3]
+        sections.setdefault(parts[1], {})[parts[2]] = value
+    with Client(options.connect, options.timeout_s) as client:
+        print(f"revision {client.configure(**sections)}, from the next frame")
+
+
+def save(options: Namespace) -> None:
+    with Client(options.connect, options.timeout_s) as client:
+        changed = client.save()
+    print(f"Saved {', '.join(changed)}." if changed else "Nothing has changed.")
 
 
 def status(options: Namespace) -> None:

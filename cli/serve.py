@@ -4,6 +4,7 @@ import signal
 from argparse import Namespace
 from collections.abc import Callable
 
+from holoserve.calibration.bench import Bench
 from holoserve.pipeline import Pipeline, load_rig
 from holoserve.server.server import Server
 
@@ -24,7 +25,10 @@ def serve(options: Namespace) -> None:
     colours, encoder = "RGB" if lasers == 3 else "mono", pipeline.rig.encoder.name
     summary = f"{columns} x {rows} {colours}, {encoder} on {pipeline.backend.name}, display {options.display}"
     choice = f"The backend is {pipeline.backend.name}: {pipeline.backend_reason}."
-    server = Server(pipeline, options.display, options.screen, options.bind, options.trusted_network)
+    rig = pipeline.rig
+    bench = None if options.bench is None else Bench(rig.panel, rig.slm.wavelengths_nm, rig.level_count, options.bench)
+    places = options.bind, options.trusted_network, options.events, options.rig and options.rig.absolute()
+    server = Server(pipeline, options.display, options.screen, *places, bench)
     run_until_signal(
         server, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)
     )

@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import partial
 from typing import Any
 
@@ -10,16 +10,30 @@ import torch
 from torch import distributed
 
 from holoserve.cli.inputs import list_pictures, read_picture
+from holoserve.cli.lasers import laser_index
+from holoserve.cli.outputs import check_suffix
 from holoserve.models.networks.network import MOST_STAGES
 from holoserve.models.training import trainer
 from holoserve.models.training.checkpoint import Run
 from holoserve.models.training.recipes import METHODS, Recipe
-from holoserve.pipeline.rig import WIDEST_IRIS
+from holoserve.pipeline import load_rig
+from holoserve.pipeline.calibrations import Calibrations
+from holoserve.pipeline.sections import WIDEST_IRIS
 from holoserve.protocol.errors import HoloserveError
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+
+
+def _optics(options: Namespace) -> dict[str, Any]:
+    if options.rig is None:
+        return {"iris": options.iris}
+    rig = load_rig(options.rig)
+    laser = laser_index(rig, options.laser)
+    correction = Calibrations.read(rig).corrections(rig)[laser]
+    crosstalk = correction.crosstalk and astuple(correction.crosstalk)
+    return {"iris": rig.beams[laser].iris, "crosstalk": crosstalk, "wraps": correction.wavefront is not None}
 
 
 def _recipe(options: Namespace, pictures: int, processes: int) -> Recipe:
@@ -36,10 +50,8 @@ def _recipe(options: Namespace, pictures: int, processes: int) -> Recipe:
         fault = "The seed and the weights must be from 0 to 2^32."
     else:
         steps = options.steps or METHODS[options.recipe].steps
-        chosen = weights | _given(options, "batch", "stages")
-        return Recipe(
-            options.recipe, options.iris, options.seed, steps, **chosen, pictures=pictures, processes=processes
-        )
+        chosen = weights | _given(options, "batch", "stages") | _optics(options)
+        return Recipe(options.recipe, seed=options.seed, steps=steps, **chosen, pictures=pictures, processes=processes)
     raise HoloserveError("bad_request", fault)
 
 
@@ -78,8 +90,7 @@ def train(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    if options.output.suffix != ".onnx":
-        raise HoloserveError("bad_file", f"Can't write {options.output}. End it in .onnx.")
+    check_suffix(options.output, ".onnx")
     from holoserve.models.training.export import export  # training alone needs no extra
 
     export(options.checkpoint, options.output)

@@ -2,6 +2,6 @@
 
 from holoserve.clients.client import Client
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Receipt
+from holoserve.protocol.messages import Event, Playback, Receipt
 
-__all__ = ["Client", "HoloserveError", "Receipt"]
+__all__ = ["Client", "Event", "HoloserveError", "Playback", "Receipt"]

@@ -16,7 +16,7 @@ Reply = tuple[dict[str, Any], list[zmq.Frame]]
 
 class Connection:
     def __init__(self, address: str, timeout_s: float) -> None:
-        self._address, self._timeout_s = address, timeout_s
+        self.address, self._timeout_s = address, timeout_s
         self._ids = itertools.count(1)
         self._socket: zmq.Socket[bytes] | None = self._connect()
 
@@ -37,12 +37,9 @@ class Connection:
             raise HoloserveError(reply[0]["error"]["code"], reply[0]["error"]["message"])
         return reply
 
-    def part_with(self, request: Request) -> None:
-        """Send a last request if that can be done at once, expect nothing, and close."""
-        if self._socket is not None and self._socket.poll(0, zmq.POLLOUT):
-            self._socket.send(msgspec.json.encode(request))
-            self._socket.linger = 200
-        self.close()
+    @property
+    def is_open(self) -> bool:
+        return self._socket is not None
 
     def close(self) -> None:
         if self._socket is not None:
@@ -55,10 +52,10 @@ class Connection:
         socket.immediate = 1  # nothing is queued for a server that isn't there
         socket.sndtimeo = int(self._timeout_s * 1e3)
         try:
-            socket.connect(self._address)
+            socket.connect(self.address)
         except zmq.ZMQError as error:
             socket.close()
-            message = f"Can't connect to {self._address!r}: {error.strerror}. Write it like tcp://127.0.0.1:5555."
+            message = f"Can't connect to {self.address!r}: {error.strerror}. Write it like tcp://127.0.0.1:5555."
             raise HoloserveError("bad_address", message) from None
         return socket
 
@@ -84,7 +81,7 @@ class Connection:
     def _outwait(self, awaited: int) -> Reply | None:
         reply = self._receive(awaited, self._send(Status(v=VERSION)))
         while reply is not None and reply[0]["id"] != awaited:
-            working = reply[0]["configuring"]
+            working = reply[0]["configuring"] or reply[0]["playing"]
             reply = self._receive(awaited)
             if reply is None and working:
                 reply = self._receive(awaited, self._send(Status(v=VERSION)))
@@ -93,6 +90,6 @@ class Connection:
     def _timeout(self) -> HoloserveError:
         return HoloserveError(
             "timeout",
-            f"No reply from {self._address} within {self._timeout_s:g} s. Check that `holoserve serve` is running "
+            f"No reply from {self.address} within {self._timeout_s:g} s. Check that `holoserve serve` is running "
             "at that address, or raise timeout_s. A frame that had already reached it may still be shown.",
         )

@@ -1,16 +1,26 @@
 """What the pipeline asks of every encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
 
-from holoserve.optics.beam import Shape
+from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.far_field import Support
 from holoserve.optics.layers import Layers
 from holoserve.optics.levels import Quantiser
 
 Target = Sequence[Tensor]  # what these hold is each encoder's own business
+Realise = Callable[[Tensor], Tensor]  # the unit light that the panel gives when it is asked for the phase of this
+
+
+@dataclass(frozen=True)
+class Laser:
+    beam: Beam
+    gain: float = 1.0  # of its amplitude, after the exposure is set
+    focus_mm: float = 0.0  # added to every distance
+    realise: Realise | None = None  # None for a panel that gives any phase exactly
 
 
 class Encoder(Protocol):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from holoserve.models.encoder import Target
+from holoserve.models.encoder import Laser, Target
 from holoserve.models.exposure import body_level, one_if_black, sample
 from holoserve.models.mask_optimisation import smooth_mask
 from holoserve.models.passes.definitions import Passes
@@ -35,6 +35,7 @@ class OrapEncoder:
     def __init__(
         self,
         passes: Passes,
+        lasers: Sequence[Laser],
         supports: Sequence[Support],
         masks: Sequence[Sequence[Tensor]],
         in_angle: bool,
@@ -46,7 +47,11 @@ class OrapEncoder:
         self.cycle = max(1, len(masks))
         self._masks = [[phasors(radians).to(passes.device) for radians in lasers] for lasers in masks]
         self._aspect = columns / rows if in_angle else None
-        self._envelopes = [support.envelope().to(passes.device) if in_angle else None for support in supports]
+        self._envelopes = [
+            support.envelope(laser.beam.steering).to(passes.device) if in_angle else None
+            for support, laser in zip(supports, lasers, strict=True)
+        ]
+        self._lasers, self._gains = lasers, torch.tensor([laser.gain for laser in lasers], device=passes.device)
         self._carrier = Carrier(columns, sample(torch.empty(panel, device="meta")).numel(), passes.device)
         self._maskers = [passes.masker(support) for support in supports]
 
@@ -81,11 +86,12 @@ class OrapEncoder:
             if refresh == 0:  # if one colour asks for more light than there is, all are dimmed alike
                 used = (strengths / self._largest_shares(retained)).max()
                 used = one_if_black(used if full_scale is None else used.maximum(full_scale))
-            carriers = self._carrier.rows(retained, (strengths / used).float())
+            carriers = self._carrier.rows(retained, (strengths * self._gains / used).float())
             for laser, (field, support) in enumerate(zip(fields, self.supports, strict=True)):
                 if self._refine:
-                    amplitude = target[laser].abs() * (support.full_amplitude / used)
-                    refine_far_field_(add_rows_(field, carriers[laser]).sgn_(), amplitude, support, self._refine)
+                    trim, light = self._lasers[laser], add_rows_(field, carriers[laser]).sgn_()
+                    amplitude = target[laser].abs() * (trim.gain * support.full_amplitude / used)
+                    refine_far_field_(light, amplitude, support, self._refine, trim.realise)
                     carriers[laser].zero_()
                 self._passes.store_light(field, carriers[laser], quantisers[laser], levels[laser])
         return used

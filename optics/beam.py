@@ -1,5 +1,6 @@
 """One laser's view of the panel and the iris."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,10 +15,18 @@ class Beam:
     wavelength_nm: float
     pitch_um: float
     iris: float | None = None  # radius as a share of Nyquist at this wavelength; None passes everything
+    steering: tuple[float, float] = (0, 0)  # cycles a pixel, down and to the right. The iris is centred on it
+    offset_px: tuple[float, float] = (0, 0)  # down and to the right, by which propagating moves the light
 
     @property
     def wavelength_px(self) -> float:
         return self.wavelength_nm * 1e-3 / self.pitch_um
+
+    def to_cycles(self, angle_deg: float) -> float:
+        return math.sin(math.radians(angle_deg)) / self.wavelength_px
+
+    def to_degrees(self, cycles: float) -> float:
+        return math.degrees(math.asin(max(-1, min(1, cycles * self.wavelength_px))))
 
     def to_pixels(self, distance_mm: float) -> float:
         return distance_mm * 1e3 / self.pitch_um

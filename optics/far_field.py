@@ -84,10 +84,10 @@ class Support:
         runs = [(0, split, start + length), (split, count, start)]
         return [(slice(first, last), slice(first + shift, last + shift)) for first, last, shift in runs if first < last]
 
-    def envelope(self) -> Tensor:
-        """The amplitude that a square pixel sends to each sample."""
-        rows, columns = self.indices()
-        return torch.outer(torch.sinc(rows / self.panel[0]), torch.sinc(columns / self.panel[1]))
+    def envelope(self, steering: tuple[float, float] = (0, 0)) -> Tensor:
+        """The amplitude that a square pixel sends to each sample, once it is steered by these cycles a pixel."""
+        axes = zip(self.indices(), self.panel, steering, strict=True)
+        return torch.outer(*(torch.sinc(samples / length + cycles) for samples, length, cycles in axes))
 
 
 def paper_support(panel: Shape, shape: Shape | None = None) -> Support:

@@ -1,6 +1,6 @@
 """A picture with depth as a field: a stack of layers, each hiding what is behind it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -39,9 +39,9 @@ def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
     grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
     # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
     field, device = pad(amplitude, grid), amplitude.device
-    source = field[:rows, :columns].clone()
+    source, unmoved = field[:rows, :columns].clone(), replace(beam, offset_px=(0, 0))
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        field = filter_(field, transfer_function(grid, shape, beam, round(here_mm - behind_mm, 1), device))
+        field = filter_(field, transfer_function(grid, shape, unmoved, round(here_mm - behind_mm, 1), device))
         window = field[:rows, :columns]
         torch.where(layers.index >= layer, source, window, out=window)
     return filter_(field, transfer_function(grid, shape, beam, -distances_mm[-1], device))[:rows, :columns]

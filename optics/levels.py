@@ -4,7 +4,7 @@ Phase is in steps of 1 / 65536 turn here, so that wrapping is a bit mask.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +16,16 @@ MID_STROKE = TURN // 2  # where encoders put a field's mean phase
 TABLE_SIZE = 4096
 IDEAL_RESPONSE = np.linspace(0, math.tau, 256, endpoint=False, dtype=np.float64)
 
-Levels = NDArray[np.uint8]
+Levels = NDArray[
+    Any
+]  # uint8, or uint16 on a 10-bit panel. As tensors they are int16, for which torch has more operations
 Floats = NDArray[np.float32]
 
 
 class Quantiser(NamedTuple):
     """One laser's calibration. Either part may be empty, for a panel that is ideal in that way."""
 
-    table: Tensor  # (TABLE_SIZE,) uint8: the level for each slice of a turn
+    table: Tensor  # (TABLE_SIZE,): the level for each slice of a turn
     wavefront: Tensor  # (H, W) int16: steps to add
 
     @classmethod
@@ -40,6 +42,11 @@ class Quantiser(NamedTuple):
         if self.table.numel():
             return self.table[(steps & (TURN - 1)) // (TURN // TABLE_SIZE)]
         return ((steps + 128) >> 8).byte()
+
+
+def as_levels(tensor: Tensor) -> Levels:
+    """A view, if it is on the host already."""
+    return tensor.cpu().numpy().view(f"u{tensor.element_size()}")
 
 
 def levels_to_light(levels: Levels, response: NDArray[np.float64] = IDEAL_RESPONSE) -> Tensor:

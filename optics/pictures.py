@@ -28,8 +28,8 @@ def linear_to_picture(linear: Tensor) -> NDArray[np.uint8]:
     return (linear_to_srgb(linear) * 255).round().byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy()
 
 
-def levels_to_picture(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """(C, H, W) levels as the video signal carries them: (H, W) grey, or (H, W, 3)."""
+def levels_to_picture(levels: NDArray[Any]) -> NDArray[Any]:
+    """(C, H, W) levels as (H, W) grey, or (H, W, 3)."""
     return levels[0] if len(levels) == 1 else np.ascontiguousarray(levels.transpose(1, 2, 0))
 
 

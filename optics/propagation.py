@@ -54,7 +54,11 @@ def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float,
     if beam.iris is not None:
         transfer *= inside_iris(fy, fx, beam.iris)
     rows, columns = (torch.minimum(at, len(at) - at) for at in (torch.arange(length, device=device) for length in grid))
-    return torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, device))
+    transfer = torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, device))
+    for frequency, offset_px in zip(frequencies(grid, device), beam.offset_px, strict=True):
+        if offset_px:
+            transfer *= phasors((frequency * (-math.tau * offset_px)).float())
+    return transfer
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:

@@ -46,6 +46,7 @@ class Frame:
 @dataclass(frozen=True)
 class FrameChecker:
     shape: tuple[int, int, int]
+    level_count: int
     field_shape: Shape
     far_field: bool
     passes: Passes
@@ -75,7 +76,19 @@ class FrameChecker:
             return Frame(kind, field, scale, peaks=peaks, peak=peaks.max().to("cpu", non_blocking=True))
         if kind == "phase":
             _finite_range(array.view(wanted), "phase")
-        return Frame(kind, array.view(wanted))
+        return Frame(kind, (self._levels(array) if kind == "levels" else array).view(wanted))
+
+    def _levels(self, levels: Tensor) -> Tensor:
+        dtype, top = "uint8" if self.level_count == 256 else "uint16", self.level_count - 1
+        if dtype_name(levels) != dtype:
+            message = f"This panel's levels are {dtype}, from 0 to {top}, and these are {dtype_name(levels)}."
+            raise HoloserveError("wrong_dtype", message)
+        if dtype == "uint8":
+            return levels
+        least, most = _finite_range(levels.view(torch.int16), "levels")
+        if least < 0 or most > top:
+            raise HoloserveError("out_of_range", f"This panel's levels run from 0 to {top}, and some are higher.")
+        return levels.view(torch.int16)
 
     def _source(self, values: Any, kind: Kind) -> Source:
         if isinstance(values, Tensor) and values.is_cuda and self.passes.device.type == "cuda":

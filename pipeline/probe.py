@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from holoserve.calibration.correction import Correction
 from holoserve.optics import metrics
 from holoserve.optics.beam import Beam, phasors
 from holoserve.optics.iris import through_iris_
@@ -37,15 +36,15 @@ def _probes(shape: tuple[int, int, int]) -> dict[str, Tensor]:
 
 def _levels(renderer: Renderer, field: Tensor) -> tuple[Tensor, float]:
     frame = renderer.check("field", field)
-    cycle = torch.empty(renderer.cycle_shape(frame), dtype=torch.uint8, device=renderer.backend.device)
+    cycle = torch.empty(renderer.cycle_shape(frame), dtype=renderer.rig.level_dtype, device=renderer.backend.device)
     full_scale = renderer.render(frame, cycle).full_scale or 1.0
     return cycle[-1].cpu(), full_scale
 
 
-def _psnr_db(levels: Tensor, wanted: Sequence[Tensor], reference: Renderer, corrections: Sequence[Correction]) -> float:
+def _psnr_db(levels: Tensor, wanted: Sequence[Tensor], reference: Renderer) -> float:
     """With no fitted gain, so that the brightness must be right too."""
     errors = []
-    for laser, (correction, beam) in enumerate(zip(corrections, reference.rig.beams, strict=True)):
+    for laser, (correction, beam) in enumerate(zip(reference.corrections, reference.rig.beams, strict=True)):
         light = correction.light(levels[laser].numpy())
         if supports := reference.encoder.supports:
             error = supports[laser].from_panel_(light).abs() / supports[laser].full_amplitude - wanted[laser].abs()
@@ -56,16 +55,14 @@ def _psnr_db(levels: Tensor, wanted: Sequence[Tensor], reference: Renderer, corr
     return min(FLAWLESS_DB, float(metrics.psnr(torch.cat(errors), torch.zeros(()))))
 
 
-def prove(renderer: Renderer, reference: Renderer, corrections: Sequence[Correction]) -> dict[str, float]:
+def prove(renderer: Renderer, reference: Renderer) -> dict[str, float]:
     """Raise unless each probe reconstructs about as well as by `reference`. Return how far behind each was, in dB."""
     behind_db = {}
     for name, field in _probes(reference.field_shape).items():
         expected, full_scale = _levels(reference, field)
         wanted = field / full_scale
         target = reference.encoder.from_field(wanted, wanted) if reference.encoder.supports else list(wanted)
-        ours, theirs = (
-            _psnr_db(one, target, reference, corrections) for one in (_levels(renderer, field)[0], expected)
-        )
+        ours, theirs = (_psnr_db(one, target, reference) for one in (_levels(renderer, field)[0], expected))
         behind_db[name] = theirs - ours
         if not ours >= theirs - TOLERANCE_DB:
             raise HoloserveError(

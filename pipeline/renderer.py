@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from holoserve.calibration.correction import Correction
 from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import Encoder, Target
 from holoserve.models.exposure import SmoothExposure
 from holoserve.optics.layers import Layers, slice_depth
-from holoserve.optics.levels import Quantiser
+from holoserve.optics.patterns import black
 from holoserve.optics.pictures import linear_light
-from holoserve.pipeline.encoders import ENCODERS, OwnFiles
+from holoserve.pipeline.encoders import ENCODERS, OwnFiles, Parts
+from holoserve.pipeline.finishing import Finisher
 from holoserve.pipeline.frame import Frame, FrameChecker, Options, check_peak
 from holoserve.pipeline.rig import Rig
 from holoserve.protocol.errors import HoloserveError
@@ -29,26 +31,28 @@ class Rendered:
     timing_ms: dict[str, float]
 
 
-def _encode(
-    encoder: Encoder, quantisers: Sequence[Quantiser], fault: Tensor, scaled: bool, inputs: Target, cycle: Tensor
-) -> Tensor:
+def _encode(encoder: Encoder, finisher: Finisher, fault: Tensor, scaled: bool, inputs: Target, cycle: Tensor) -> Tensor:
     """The full scale used, or NaN for light that isn't finite. If `scaled`, the last input is the one asked for."""
     fault.zero_()
-    used = encoder.encode(inputs[:-1] if scaled else inputs, inputs[-1] if scaled else None, quantisers, cycle)
+    target, full_scale = (inputs[:-1], inputs[-1]) if scaled else (inputs, None)
+    with finisher.filling(cycle) as filled:
+        used = encoder.encode(target, full_scale, finisher.quantisers, filled)
     return torch.where(fault, math.nan, used)
 
 
 class Renderer:
-    def __init__(self, rig: Rig, own_files: OwnFiles, quantisers: Sequence[Quantiser], backend: Backend) -> None:
-        self.rig, self.backend = rig, backend
+    def __init__(self, rig: Rig, own_files: OwnFiles, corrections: Sequence[Correction], backend: Backend) -> None:
+        self.rig, self.corrections, self.backend = rig, corrections, backend
         with backend.working():
             self._passes = passes = backend.passes(backend.device)
-            self._quantisers = [quantiser.to(backend.device) for quantiser in quantisers]
-            encoder, runtime = ENCODERS[rig.encoder.name](rig, own_files, backend, passes)
+            self._finisher = Finisher(corrections, passes)
+            encoder, runtime = ENCODERS[rig.encoder.name](Parts(rig, own_files, corrections, backend, passes))
         self.encoder, self.field_shape = encoder, (rig.shape[0], *encoder.field_shape)
         self.description = {"name": rig.encoder.name, "field_shape": self.field_shape, **runtime}
-        self._checker = FrameChecker(rig.shape, encoder.field_shape, encoder.supports is not None, passes)
-        record, encode = backend.recorder(), partial(_encode, encoder, self._quantisers, passes.fault)
+        self._checker = FrameChecker(
+            rig.shape, rig.level_count, encoder.field_shape, encoder.supports is not None, passes
+        )
+        record, encode = backend.recorder(), partial(_encode, encoder, self._finisher, passes.fault)
         self._encode_auto, self._encode_scaled = record(partial(encode, False)), record(partial(encode, True))
         self._meter = record(lambda target, _: encoder.meter(target))
 
@@ -68,7 +72,7 @@ class Renderer:
             frame = self._checker.admit(kind, array, Options(**options))
             if device.type == "cpu":
                 check_peak(frame)
-            cycle = torch.empty(self.cycle_shape(frame), dtype=torch.uint8, device=device)
+            cycle = torch.empty(self.cycle_shape(frame), dtype=self.rig.level_dtype, device=device)
             used = self._fill(frame, cycle, None, lambda: None)
         check_peak(frame)
         self._finite(used)
@@ -91,10 +95,8 @@ class Renderer:
         self.encode("image", picture, full_scale="auto")
         self.check("field", field)
         if self.backend.device.type == "cpu":
-            for dtype in (torch.float32, torch.float64):
-                self._passes.store_radians(
-                    torch.zeros(2, 2, dtype=dtype), self._quantisers[0], torch.empty(2, 2).byte()
-                )
+            for dtype in (np.float32, np.float64):
+                self.encode("phase", np.zeros(self.rig.shape, dtype))
             return
         for trimmed in (False, True):  # the second round takes just the memory that frames need
             for full_scale in ("auto", "smooth"):
@@ -108,7 +110,7 @@ class Renderer:
     ) -> Tensor | None:
         """Queue the work. The full scale used is on the host once it is finished."""
         if frame.kind in ("levels", "phase"):
-            self._store(frame, cycle[0])
+            self._store(frame, cycle)
             return None
         target = self._target(frame)
         asked = self._full_scale(frame, target, cycle, stream or SmoothExposure())
@@ -125,12 +127,14 @@ class Renderer:
             )
         return full_scale
 
-    def _store(self, frame: Frame, levels: Tensor) -> None:
+    def _store(self, frame: Frame, cycle: Tensor) -> None:
         if frame.kind == "levels":
-            levels.copy_(frame.array)
+            cycle[0].copy_(frame.array)
             return
-        for radians, quantiser, plane in zip(frame.array, self._quantisers, levels, strict=True):
-            self._passes.store_radians(radians, quantiser, plane)
+        with self._finisher.filling(cycle) as (planes,):
+            for laser, (radians, plane) in enumerate(zip(frame.array, planes, strict=True)):
+                radians = radians if laser in self.rig.lit_lasers else black(self.rig.panel).to(radians)
+                self._passes.store_radians(radians, self._finisher.quantisers[laser], plane)
 
     def _target(self, frame: Frame) -> Target:
         if frame.peaks is not None:

@@ -1,88 +1,62 @@
-"""The rig file, which describes one bench."""
+"""The rig, which describes one bench."""
 
-import tomllib
-from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
+import torch
 from msgspec import Meta
 
+from holoserve.calibration.presets import PRESETS
+from holoserve.calibration.video import CHANNELS, VideoSignal
 from holoserve.optics.beam import Beam, Shape
+from holoserve.optics.patterns import Tilt, steepest_of_lens
+from holoserve.pipeline.sections import (
+    WIDEST_IRIS,
+    Calibration,
+    Colour,
+    EncoderSettings,
+    Optics,
+    Pattern,
+    Section,
+    Slm,
+    Steering,
+)
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import convert
+from holoserve.protocol.messages import as_builtins, convert
 
 FORMAT_VERSION = 1
 DEFAULT_IRIS = 0.7
-WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
-LONGEST_CYCLE = 16
-PATH_KEYS = (("encoder", "models"), ("encoder", "masks"), ("calibration", "lut"), ("calibration", "wavefront"))
+NYQUIST = 0.5  # cycles a pixel
 
-Side = Annotated[int, Meta(ge=16, le=8192)]
-Millimetres = Annotated[float, Meta(gt=0, le=1e4)]
-
-
-class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
-
-
-class Slm(Section, frozen=True):
-    width: Side = 1920
-    height: Side = 1080
-    pitch_um: Annotated[float, Meta(ge=0.5, le=1000)] = 8.0
-    wavelengths_nm: tuple[Annotated[float, Meta(ge=200, le=12_000)], ...] = (638.0, 520.0, 450.0)
-    settle_ms: Annotated[float, Meta(ge=0, le=5000)] = 100.0
-
-    def __post_init__(self) -> None:
-        if len(self.wavelengths_nm) not in (1, 3):
-            raise ValueError("wavelengths_nm needs one entry or three")
-        if any(first <= second for first, second in pairwise(self.wavelengths_nm)):
-            raise ValueError("wavelengths_nm must be in the order red, green, blue")
-
-
-class Optics(Section, frozen=True):
-    iris: Annotated[float, Meta(ge=0.01, le=WIDEST_IRIS)] | None = None
-    iris_diameter_mm: Millimetres | None = None
-    focal_length_mm: Millimetres | None = None
-
-    def __post_init__(self) -> None:
-        if (self.iris_diameter_mm is None) != (self.focal_length_mm is None) or (self.iris and self.focal_length_mm):
-            raise ValueError("give either iris, or both iris_diameter_mm and focal_length_mm")
-
-
-class EncoderSettings(Section, frozen=True):
-    name: Literal["shuffleresnet", "dpm", "orap"] = "shuffleresnet"
-    refine: Annotated[int, Meta(ge=0, le=100)] = 0
-    layout: Literal["bench", "paper"] = "bench"
-    start: Literal["mask", "smooth"] = "mask"
-    cycle: Annotated[int, Meta(ge=1, le=LONGEST_CYCLE)] = 1
-    masks: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.name == "orap" and self.start == "smooth" and self.cycle > 1:
-            raise ValueError("a smooth start has no masks to cycle; set cycle to 1")
-
-
-class Calibration(Section, frozen=True):
-    lut: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
-    wavefront: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+Entry = TypeVar("Entry")
 
 
 class Rig(Section, frozen=True):
     version: Annotated[int, Meta(ge=1)] = FORMAT_VERSION
     slm: Slm = Slm()
     optics: Optics = Optics()
+    steering: Steering = Steering()
+    colour: Colour = Colour()
     encoder: EncoderSettings = EncoderSettings()
     calibration: Calibration = Calibration()
+    idle: Pattern = Pattern()
 
     def __post_init__(self) -> None:
-        lasers = len(self.slm.wavelengths_nm)
-        for key, files in msgspec.structs.asdict(self.calibration).items():
-            if len(files) not in (0, lasers):
-                raise ValueError(f"calibration.{key} lists {len(files)} files; give one for each of {lasers} lasers")
+        lasers = self.shape[0]
+        for section in ("calibration", "colour"):
+            for key, entries in msgspec.structs.asdict(getattr(self, section)).items():
+                if isinstance(entries, tuple) and len(entries) not in (0, lasers):
+                    raise ValueError(
+                        f"{section}.{key} has {len(entries)} entries; give one for each of {lasers} lasers"
+                    )
+        if self.colour.only != "all" and lasers == 1:
+            raise ValueError("colour.only picks one of three lasers, and this rig has one")
         if not 0.01 <= self.iris <= WIDEST_IRIS:
             raise ValueError(f"that diameter is {self.iris:.3g} of Nyquist; an iris is from 0.01 to {WIDEST_IRIS}")
+        for beam, dioptres in zip(self.beams, self.each(self.colour.focus_dioptres, 0.0), strict=True):
+            if cause := aliasing(beam, steepest_of_lens(self.panel, beam, dioptres)):
+                raise ValueError(f"the steering, with any colour trim, {cause}")
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -92,6 +66,32 @@ class Rig(Section, frozen=True):
     @property
     def panel(self) -> Shape:
         return self.slm.height, self.slm.width
+
+    @property
+    def level_count(self) -> int:
+        return 1 << (len(self.slm.bits) or 8)
+
+    @property
+    def level_dtype(self) -> torch.dtype:
+        return torch.int16 if self.slm.bits else torch.uint8
+
+    @property
+    def signal(self) -> VideoSignal:
+        slm = self.slm
+        shape = slm.signal_height or slm.height, slm.signal_width or slm.width
+        return VideoSignal(shape, (slm.top, slm.left), slm.channel, slm.bits)
+
+    @property
+    def flipped_axes(self) -> tuple[int, ...]:
+        return (-2,) * self.slm.flip_y + (-1,) * self.slm.flip_x
+
+    @property
+    def lit_lasers(self) -> list[int]:
+        return list(range(self.shape[0])) if self.colour.only == "all" else [CHANNELS.index(self.colour.only)]
+
+    @property
+    def sequential(self) -> bool:
+        return self.slm.colour_mode == "sequential" and self.shape[0] > 1
 
     @property
     def iris(self) -> float:
@@ -104,37 +104,56 @@ class Rig(Section, frozen=True):
 
     @property
     def beams(self) -> list[Beam]:
-        wavelengths_nm = self.slm.wavelengths_nm
-        return [Beam(own, self.slm.pitch_um, self.iris * min(wavelengths_nm) / own) for own in wavelengths_nm]
+        beams, wavelengths_nm = [], self.slm.wavelengths_nm
+        for own_nm, (x_deg, y_deg) in zip(wavelengths_nm, self.each(self.colour.offset_deg, (0.0, 0.0)), strict=True):
+            beam = Beam(own_nm, self.slm.pitch_um, self.iris * min(wavelengths_nm) / own_nm)
+            steering = beam.to_cycles(self.steering.y_deg + y_deg), beam.to_cycles(self.steering.x_deg + x_deg)
+            beams.append(replace(beam, steering=steering))
+        return beams
+
+    def each(self, entries: tuple[Entry, ...], default: Entry) -> tuple[Entry, ...]:
+        """One for each laser, of a list that may be empty."""
+        return entries or (default,) * self.shape[0]
+
+    def without(self, *sections: str) -> Self:
+        """A copy with these sections at their defaults."""
+        return msgspec.structs.replace(self, **{name: getattr(Rig(), name) for name in sections})
+
+    def on_ideal_panel(self) -> "Rig":
+        """The same size, lasers, iris and encoder, with nothing to correct."""
+        slm = Slm(**{key: getattr(self.slm, key) for key in ("width", "height", "pitch_um", "wavelengths_nm")})
+        return Rig(slm=slm, optics=self.optics, encoder=self.encoder)
 
     def merged(self, **sections: Any) -> "Rig":
         """A copy with these keys changed: rig.merged(encoder={"name": "dpm"})."""
-        return _merge(self, sections, "Bad setting")
+        return merge(self, sections, "Bad setting")
 
 
-def _merge(rig: Rig, sections: dict[str, Any], context: str) -> Rig:
+def aliasing(beam: Beam, reach: Tilt) -> str | None:
+    """Why light that goes `reach` beyond the steered beam can't be made, if it can't."""
+    if all(abs(steered) + abs(beyond) < NYQUIST for steered, beyond in zip(beam.steering, reach, strict=True)):
+        return None
+    limit = f"{beam.to_degrees(NYQUIST):.3f} degrees on each axis"
+    return f"would alias: at {beam.wavelength_nm:g} nm this panel turns light by under {limit}"
+
+
+def _with_preset(slm: Any, context: str) -> Any:
+    name = slm.get("preset") if isinstance(slm, dict) else None
+    if name is None:
+        return slm
+    if not isinstance(name, str) or name not in PRESETS:
+        raise HoloserveError("bad_rig", f"{context}: there is no preset {name!r}. Use one of: {', '.join(PRESETS)}.")
+    preset_keys = {key for preset in PRESETS.values() for key in preset["slm"]}
+    return {key: getattr(Slm(), key) for key in preset_keys} | PRESETS[name]["slm"] | slm
+
+
+def merge(rig: Rig, sections: dict[str, Any], context: str) -> Rig:
     version = sections.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise HoloserveError("bad_rig", f"{context}: version {version} is from a newer holoserve. Upgrade to open it.")
     fields = msgspec.to_builtins(rig)
-    for name, section in sections.items():
+    for name, section in as_builtins(sections).items():
+        section = _with_preset(section, context) if name == "slm" else section
         both_tables = isinstance(section, dict) and isinstance(fields.get(name), dict)
         fields[name] = fields[name] | section if both_tables else section
     return convert(fields, Rig, "bad_rig", context)
-
-
-def load_rig(path: str | Path) -> Rig:
-    """Read a rig file. The paths in it count from its own folder."""
-    path, context = Path(path), f"Bad rig file {path}"
-    try:
-        sections = tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise HoloserveError("bad_rig", f"Can't read the rig file {path}: {error.strerror}. Check the path.") from None
-    except ValueError as error:
-        remedy = "Save it as UTF-8 TOML, with text in quotes, and Windows paths in single quotes."
-        raise HoloserveError("bad_rig", f"{context}: {error}. {remedy}") from None
-    rig = _merge(Rig(), sections, context)
-    for section, key in PATH_KEYS:
-        names = getattr(getattr(rig, section), key)
-        rig = rig.merged(**{section: {key: [str(path.absolute().parent / Path(name).expanduser()) for name in names]}})
-    return rig

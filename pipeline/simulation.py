@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from holoserve.calibration.correction import Correction
 from holoserve.optics.beam import Beam
 from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import transform_
@@ -28,19 +28,32 @@ class Light:
         return linear_to_picture(self.intensity)
 
 
+class Panel(Protocol):
+    """As one laser meets it."""
+
+    @property
+    def response(self) -> NDArray[np.float64]: ...
+
+    def light(self, levels: Levels) -> Tensor:
+        """For (..., H, W) levels, seen along the steered beam."""
+
+
 @dataclass(frozen=True)
 class Simulator:
     beams: Sequence[Beam]
-    corrections: Sequence[Correction]
+    panels: Sequence[Panel]
     supports: Sequence[Support] | None
+
+    def eight_bits(self, levels: Levels) -> NDArray[np.uint8]:
+        return (levels // (len(self.panels[0].response) // 256)).astype(np.uint8)
 
     def __call__(self, levels: Levels, focus_mm: float = DEFAULT_DISTANCE_MM) -> Light:
         """The light behind the iris at `focus_mm`; for ORAP the far field, on a square of angles.
 
         A cycle of (N, C, H, W) levels is averaged, as by an eye.
         """
-        lasers = zip(self.corrections, levels.reshape(-1, *levels.shape[-3:]).swapaxes(0, 1), strict=True)
-        lights = [correction.light(planes) for correction, planes in lasers]
+        lasers = zip(self.panels, levels.reshape(-1, *levels.shape[-3:]).swapaxes(0, 1), strict=True)
+        lights = [panel.light(planes) for panel, planes in lasers]
         if self.supports is not None:
             return self._far_field(lights, self.supports)
         fields = [propagate(light, beam, focus_mm) for light, beam in zip(lights, self.beams, strict=True)]
@@ -50,9 +63,9 @@ class Simulator:
     def _far_field(self, lights: list[Tensor], supports: Sequence[Support]) -> Light:
         panel = rows, columns = supports[0].panel
         side, shortest_nm = min(panel), min(beam.wavelength_nm for beam in self.beams)
-        envelope = Support.whole(panel).envelope().square() / (rows * columns)
         planes, shares, white = [], [], 0.25
         for light, beam, support in zip(lights, self.beams, supports, strict=True):
+            envelope = Support.whole(panel).envelope(beam.steering).square() / (rows * columns)
             far = _intensity(torch.fft.fftshift(transform_(light), (-2, -1))) * envelope
             inside = far[support.within(Support.whole(panel))]
             shares.append(float(inside.sum()) / far.numel())

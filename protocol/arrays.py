@@ -17,13 +17,13 @@ DTYPES: dict[Kind, tuple[str, ...]] = {
     "field": ("complex64", "complex128", "float16"),
     "image": ("float32", "float64", "uint8", "uint16"),
     "phase": ("float32", "float64"),
-    "levels": ("uint8",),
+    "levels": ("uint8", "uint16"),
 }
 _REMEDIES: dict[Kind, str] = {
     "field": "Send amplitude * exp(1j * phase); a real array is a picture or a phase.",
     "image": "Send sRGB as uint8, uint16, or floats from 0 to 1.",
     "phase": "Send radians as floats; grey levels are the kind 'levels'.",
-    "levels": "Convert to uint8, from 0 to 255; radians are the kind 'phase'.",
+    "levels": "Convert to uint8, or uint16 for a 10-bit panel; radians are the kind 'phase'.",
 }
 
 

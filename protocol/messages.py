@@ -13,6 +13,7 @@ MAX_HEADER_BYTES = 64 * 1024
 MAX_ARRAY_BYTES = 512 * 2**20
 MAX_DISTANCE_MM = 10_000
 DEFAULT_DISTANCE_MM = 10.0
+MAX_SEQUENCE_FRAMES = 4096
 
 Kind = Literal["field", "image", "phase", "levels"]
 Wait = Literal["accepted", "presented", "settled"]
@@ -37,9 +38,15 @@ class Show(Request, tag="show", kw_only=True):
     depth: bool = False  # a float32 (H, W) map in millimetres follows the picture
     slot: str | None = None  # the bytes are in this leased slot, not in the message
     reuse: bool = False  # reply only once that slot is free again
+    sequence: Annotated[int, Meta(ge=0, lt=MAX_SEQUENCE_FRAMES)] | None = None  # keep it at this place, unshown
 
 
 class Blank(Request, tag="blank", kw_only=True):
+    wait: Wait = "presented"
+
+
+class ShowPattern(Request, tag="pattern", kw_only=True):
+    pattern: dict[str, Any] | None = None  # None is the rig's idle pattern
     wait: Wait = "presented"
 
 
@@ -47,8 +54,40 @@ class Configure(Request, tag="configure", kw_only=True):
     rig: dict[str, Any]
 
 
-class Snapshot(Request, tag="snapshot"):
+class Save(Request, tag="save"):
     pass
+
+
+class Calibration(Request, tag="calibration"):
+    pass
+
+
+class Hold(Request, tag="hold"):
+    pass
+
+
+class Unhold(Request, tag="unhold"):
+    pass
+
+
+class Play(Request, tag="play", kw_only=True):
+    length: Annotated[int, Meta(ge=1)]  # as a proof that all of it arrived
+    refreshes: Annotated[int, Meta(ge=1, le=100_000)] = 1
+    repeats: Annotated[int, Meta(ge=1, le=10**9)] = 1
+
+
+class Played(Request, tag="played"):
+    pass
+
+
+class Capture(Request, tag="capture", kw_only=True):
+    laser: Annotated[int, Meta(ge=0, le=2)] = 0
+    exposure: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
+    plane: Literal["fourier", "image"] = "fourier"
+
+
+class Snapshot(Request, tag="snapshot", kw_only=True):
+    form: Literal["levels", "cycle", "signal"] = "levels"
 
 
 class Status(Request, tag="status"):
@@ -67,7 +106,8 @@ class Release(Request, tag="release", kw_only=True):
     slot: str | None = None  # None ends all of this connection's leases
 
 
-AnyRequest = Show | Blank | Configure | Snapshot | Status | Fate | Lease | Release
+PanelRequest = Show | Blank | ShowPattern | Hold | Unhold | Play | Played
+AnyRequest = PanelRequest | Configure | Save | Calibration | Snapshot | Capture | Status | Fate | Lease | Release
 
 
 class Receipt(Struct, kw_only=True):
@@ -78,6 +118,28 @@ class Receipt(Struct, kw_only=True):
     revision: int  # of the rig that encodes it
     full_scale: float | None = None
     timing_ms: dict[str, float] = msgspec.field(default_factory=dict)
+
+
+class Playback(Struct, kw_only=True):
+    """What became of a sequence."""
+
+    shown: int  # frames, over all repeats
+    finished: bool  # or else something stopped it
+    missed_refreshes: int
+    late: list[tuple[int, int]]  # for the first frames that stayed too long: their place in the run, and by how many
+    vsync: bool  # without it, a timer set the pace
+
+
+class Event(Struct, kw_only=True):
+    """Published after each swap. It says what was really swapped, so a missed refresh can't put it out of step."""
+
+    frame: int
+    laser: int | None  # the one to light, where colours take turns; otherwise None
+    index: int | None  # in the sequence that is playing
+    refresh: int  # counts the refreshes while the panel keeps changing
+    missed: int  # refreshes that passed with no swap, just before this one
+    time_s: float  # Unix time on the server
+    stopped: bool = False  # the last event: the panel is about to show the desktop
 
 
 class _Envelope(Struct):
@@ -116,6 +178,11 @@ def decode_request(header: bytes) -> AnyRequest:
     return request
 
 
+def as_builtins(value: Any) -> Any:
+    """NumPy's and torch's numbers as Python's own, and anything else odd as text, for `convert` to judge."""
+    return msgspec.to_builtins(value, enc_hook=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
+
+
 def convert(fields: Any, expected: type[_Header], code: str, context: str) -> _Header:
     """Check plain data against a struct. The error names the key at fault and what is allowed there."""
     try:
@@ -131,6 +198,8 @@ def _allowed(expected: type, path: str) -> str:
     node = msgspec.inspect.type_info(expected)
     for name in filter(None, path.partition("[")[0].split(".")):
         node = next(field.type for field in getattr(node, "fields", ()) if field.name == name)
+    while "[" in path and hasattr(node, "item_type"):
+        node = node.item_type
     for option in getattr(node, "types", [node]):
         if isinstance(option, msgspec.inspect.StructType):
             return f"The keys are: {', '.join(field.name for field in option.fields)}."

@@ -9,7 +9,7 @@ case $task in
   demo) project=. ;;
   test | gpu)
     project='.[dev]'
-    packages+=(xvfb x11-apps x11-xserver-utils xdotool xserver-xorg-video-dummy openbox)
+    packages+=(libglib2.0-0 xvfb x11-apps x11-xserver-utils xdotool xserver-xorg-video-dummy openbox)
     ;;
   *) echo "usage: $0 demo|test|gpu [arguments]" >&2; exit 2 ;;
 esac

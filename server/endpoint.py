@@ -1,7 +1,6 @@
 """The ROUTER socket: messages in, and one reply each out, now or when it is due."""
 
 import contextlib
-import ipaddress
 import logging
 import socket
 import threading
@@ -9,13 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import zmq
 
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, AnyRequest, decode_request, request_id
+from holoserve.server.binding import bind
+from holoserve.server.connections import Connections
 
 POLL_MS = 200
 
@@ -46,38 +46,13 @@ class _Caller:
     echo: dict[str, Any] = field(default_factory=dict)
 
 
-def _check_loopback(address: str) -> None:
-    with contextlib.suppress(ValueError):
-        url = urlsplit(address)
-        if url.scheme == "ipc" or (url.scheme == "tcp" and ipaddress.ip_address(url.hostname or "").is_loopback):
-            return
-    raise HoloserveError(
-        "bad_address",
-        f"{address!r} is not a loopback address such as tcp://127.0.0.1:5555. Anyone who can reach the server "
-        "steers the laser, so other addresses need --trusted-network.",
-    )
-
-
 class Endpoint:
-    def __init__(self, address: str, trusted_network: bool) -> None:
-        address = address.replace("//localhost:", "//127.0.0.1:")
-        if not trusted_network:
-            _check_loopback(address)
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.linger = 200
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], address: str, trusted_network: bool) -> None:
+        self._socket = context.socket(zmq.ROUTER)
         self._socket.rcvhwm = 4  # frames are large, and only the newest matters
         self._socket.maxmsgsize = MAX_ARRAY_BYTES
-        self._socket.ipv6 = "[" in address
-        try:
-            self._socket.bind(address)
-        except zmq.ZMQError as error:
-            self._context.destroy(0)
-            remedy = "Stop the program that has it, or choose another, as in --bind tcp://127.0.0.1:5556."
-            raise HoloserveError(
-                "bad_address", f"Can't listen on {address}: {zmq.strerror(error.errno or 0)}. {remedy}"
-            ) from None
-        self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._connections = Connections(self._socket)
+        self.address = bind(self._socket, address, trusted_network, "--bind")
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._pending: list[tuple[_Caller, Pending]] = []
@@ -88,30 +63,33 @@ class Endpoint:
             self._bell.send(b"!")
 
     def run(
-        self, handle: Callable[[Message], Reply | Pending], tidy: Callable[[], None], stop: threading.Event
+        self, handle: Callable[[Message], Reply | Pending], part: Callable[[bytes], None], stop: threading.Event
     ) -> None:
         poller = zmq.Poller()
         poller.register(self._socket, zmq.POLLIN)
         poller.register(self._ear.fileno(), zmq.POLLIN)
+        poller.register(self._connections.monitor, zmq.POLLIN)
         while not stop.is_set():
             ready = dict(poller.poll(self._answer_pending()))
             if self._ear.fileno() in ready:
                 self._ear.recv(4096)
             if self._socket in ready:
                 self._receive(handle)
-            tidy()
+            for client in self._connections.departed():
+                part(client)
         self._answer_pending()
         for caller, _ in self._pending:
             self._refuse(caller, HoloserveError("stopping", "The server is stopping. Send this again once it is back."))
 
     def close(self) -> None:
-        self._context.destroy()
+        self._socket.disable_monitor()
         self._bell.close()
         self._ear.close()
 
     def _receive(self, handle: Callable[[Message], Reply | Pending]) -> None:
         client, *frames = self._socket.recv_multipart(copy=False)
         received_at = time.perf_counter()
+        self._connections.heard(client.bytes, frames[-1].get(zmq.SRCFD))
         # REQ puts an empty part before the header, and with ZMQ_REQ_CORRELATE a four-byte number before that.
         lengths = [len(frame) for frame in frames[:2]]
         start = 1 if lengths[0] == 0 else 2 if lengths == [4, 0] else 0

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Sized
 from typing import Generic, TypeVar
 
+POLL_S = 0.05  # how often an idle loop looks for events and for the order to stop
+
 Item = TypeVar("Item")
 Buffer = TypeVar("Buffer", bound=Sized)
 

@@ -106,6 +106,11 @@ class Ledger:
             frame=entry.frame, state=state, revision=entry.revision, full_scale=entry.full_scale, timing_ms=timing_ms
         )
 
+    @property
+    def in_flight(self) -> int:
+        with self._lock:
+            return 2 * self._counts["accepted"] - self._counts.total()
+
     def statistics(self) -> dict[str, Any]:
         with self._lock:
             frames = {state: self._counts[state] for state in ("accepted", "presented", "superseded", "failed")}

@@ -4,28 +4,43 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
 
+import zmq
+from torch import Tensor
+
+from holoserve.calibration.bench import Bench
 from holoserve.pipeline import Pipeline
+from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_ADDRESS
+from holoserve.server.background import Background
 from holoserve.server.displays import open_display
+from holoserve.server.displays.display import Display
+from holoserve.server.displays.on_bench import OnBench
+from holoserve.server.encoding import Encoding
 from holoserve.server.endpoint import Endpoint
+from holoserve.server.events import Events, address_beside
+from holoserve.server.intake import Intake
 from holoserve.server.ledger import Ledger
 from holoserve.server.operations import Operations
-from holoserve.server.stages import Stages
+from holoserve.server.panel_operations import PanelOperations
+from holoserve.server.presenter import Encoded, Presenter
+from holoserve.server.settings import Settings
 
 
+@dataclass
 class Server:
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        display: str = "mock",
-        screen: str | None = None,
-        address: str = DEFAULT_ADDRESS,
-        trusted_network: bool = False,
-    ) -> None:
-        self._pipeline, self._display, self._screen = pipeline, display, screen
-        self._address, self._trusted_network = address, trusted_network
-        self._stop = threading.Event()
+    pipeline: Pipeline
+    display: str = "mock"
+    screen: str | None = None
+    address: str = DEFAULT_ADDRESS
+    trusted_network: bool = False
+    events_address: str | None = None  # by default, any port beside the main one
+    rig_file: Path | None = None  # where live settings are saved
+    bench: Bench | None = None
+    _stop: threading.Event = field(default_factory=threading.Event)
 
     @property
     def stopping(self) -> bool:
@@ -37,28 +52,57 @@ class Server:
 
     def run(self, on_ready: Callable[[str], None]) -> None:
         """Serve until stopped, with the display on this thread. `on_ready` gets the address once all is warm."""
-        pipeline = self._pipeline
         with ExitStack() as stack:
             # Memory and thread pools belong to a thread, so the one that will encode is the one to warm up.
             encoder = stack.enter_context(ThreadPoolExecutor(1, "holoserve-encoder"))
-            encoder.submit(pipeline.warm_up).result()
-            endpoint = stack.enter_context(closing(Endpoint(self._address, self._trusted_network)))
-            black = pipeline.check("levels", pipeline.idle_levels())
-            idle = black.array
-            display = stack.enter_context(closing(open_display(self._display, self._screen, idle, pipeline.simulator)))
-            ledger = Ledger(endpoint.wake)
-            stages = Stages(ledger, idle, self._stop)
-            facts = {"display": self._display, "display_route": display.route}
-            operations = stack.enter_context(closing(Operations(pipeline, stages, ledger, endpoint.wake, black, facts)))
+            encoder.submit(self.pipeline.warm_up).result()
+            idle = self.pipeline.check("levels", self.pipeline.idle_levels()).array
+            context = zmq.Context()
+            stack.callback(context.destroy)
+            endpoint = stack.enter_context(closing(Endpoint(context, self.address, self.trusted_network)))
+            events = Events(context, self.events_address or address_beside(endpoint.address), self.trusted_network)
+            display = stack.enter_context(closing(self._open_display()))
+            stack.callback(events.close)
+            operations = self._operations(stack, endpoint, display, events, idle)
             socket = stack.enter_context(ThreadPoolExecutor(1, "holoserve-socket"))
             stack.callback(self.stop)
             loops = [
-                encoder.submit(stages.run_encoder),
-                socket.submit(endpoint.run, operations.handle, operations.drop_silent_clients, self._stop),
+                encoder.submit(operations.panel.encoding.run, self._stop),
+                socket.submit(endpoint.run, operations.handle, operations.panel.part, self._stop),
             ]
             for loop in loops:
                 loop.add_done_callback(lambda _: self.stop())
             on_ready(endpoint.address)
-            stages.run_display(display)
+            operations.panel.presenter.run(self._stop)
         for loop in loops:
             loop.result()
+
+    def _open_display(self) -> Display:
+        if self.bench and self.display == "slm":
+            raise HoloserveError(
+                "bad_screen", "The simulated bench has no screen. Leave out --bench, or --display slm."
+            )
+        rig, black = self.pipeline.rig, self.pipeline.black.array
+        display = open_display(self.display, self.screen, rig, black[:1] if rig.sequential else black)
+        return OnBench(display, self.bench) if self.bench else display
+
+    def _operations(
+        self, stack: ExitStack, endpoint: Endpoint, display: Display, events: Events, idle: Tensor
+    ) -> Operations:
+        ledger, intake = Ledger(endpoint.wake), Intake(self.pipeline.backend.pin)
+        stack.callback(intake.pool.release)
+        presenter = Presenter(display, Encoded(None, idle[None], self.pipeline), ledger, events, endpoint.wake)
+        builder, camera = (
+            stack.enter_context(closing(Background(name, endpoint.wake))) for name in ("build", "camera")
+        )
+        settings, encoding = Settings(self.pipeline, self.rig_file), Encoding(ledger, presenter, idle.new_empty)
+        facts = {
+            "version": version("holoserve"),
+            "display": self.display,
+            "display_route": display.route,
+            "refresh": asdict(display.refresh),
+            "events": events.address,
+            "bench": self.bench is not None,
+        }
+        panel = PanelOperations(settings, intake, encoding, presenter, ledger, builder)
+        return Operations(panel, self.bench, camera, facts)

@@ -1,5 +1,9 @@
 import os
 
+# As the command does. Idle threads would otherwise spin on the cores that the other tests need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 from helpers import BACKENDS, chosen, make_pipeline, serving
 

@@ -39,17 +39,28 @@ def backend():
 
 
 def make_pipeline(shape, name="dpm", iris=0.7, **encoder):
+    return pipeline_of(shape, name, optics={"iris": iris}, encoder=encoder)
+
+
+def rig_of(shape, name="dpm", **sections):
     lasers, height, width = shape
     slm = {"width": width, "height": height, "wavelengths_nm": [638, 520, 450] if lasers == 3 else [520]}
-    return Pipeline(Rig().merged(slm=slm, optics={"iris": iris}, encoder={"name": name, **encoder}), backend())
+    return Rig().merged(
+        **sections | {"slm": slm | sections.get("slm", {}), "encoder": {"name": name} | sections.get("encoder", {})}
+    )
 
 
-def write_rig(folder, shape, name="dpm", more=""):
+def pipeline_of(shape, name="dpm", **sections):
+    return Pipeline(rig_of(shape, name, **sections), backend())
+
+
+def write_rig(folder, shape, name="dpm", more="", slm=""):
     lasers, height, width = shape
     wavelengths = [638, 520, 450] if lasers == 3 else [520]
     path = folder / "rig.toml"
     path.write_text(
-        f'[slm]\nwidth = {width}\nheight = {height}\nwavelengths_nm = {wavelengths}\n[encoder]\nname = "{name}"\n{more}'
+        f"[slm]\nwidth = {width}\nheight = {height}\nwavelengths_nm = {wavelengths}\n{slm}\n"
+        f'[encoder]\nname = "{name}"\n{more}'
     )
     return path
 
@@ -59,15 +70,15 @@ def environment(display):
     return env | ({"DISPLAY": display} if display else {})
 
 
-def run(*arguments, display=None):
+def run(*arguments, display=None, cwd=None):
     command = [*HOLOSERVE, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(display), timeout=200)
+    return subprocess.run(command, capture_output=True, text=True, env=environment(display), cwd=cwd, timeout=200)
 
 
 @contextlib.contextmanager
-def serving(pipeline, address=ANY_PORT):
+def serving(pipeline, address=ANY_PORT, **options):
     """A real server with no display, on threads of this process. Yields its address."""
-    server, ready = Server(pipeline, "none", address=address), queue.Queue()
+    server, ready = Server(pipeline, "none", address=address, **options), queue.Queue()
     thread = threading.Thread(target=server.run, args=[ready.put])
     thread.start()
     try:

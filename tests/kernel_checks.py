@@ -1,5 +1,7 @@
 """Each fused kernel against its definition in torch. These run on the CPU, in CUDA's simulator and on a GPU."""
 
+import math
+
 import numpy as np
 import torch
 from physics import field_of, level_distance, scene
@@ -8,6 +10,7 @@ from holoserve.models.networks.onnx_model import choose_model
 from holoserve.models.passes.cpu_onnx import encode_with_onnx
 from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import CPU
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import bench_support, paper_support
 from holoserve.optics.levels import Quantiser
 
@@ -92,6 +95,17 @@ def exposure(passes, shape):
             assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(*inputs, field.numel()), rtol=1e-4, atol=0)
 
 
+def emphasis(passes, shape):
+    slices = torch.from_numpy(np.random.default_rng(0).integers(0, 4096, shape, np.int16))
+    for crosstalk in (Crosstalk(0.4, 0.55, 8.0), Crosstalk(0.5, 0, 6.0)):
+        table = torch.linspace(0, 255, int(crosstalk.stroke_rad * 4096 / math.tau)).round().byte()
+        ours, theirs = torch.zeros(shape, device=passes.device).byte(), torch.ones(shape).byte()
+        passes.store_emphasised(slices.to(passes.device), crosstalk, table.to(passes.device), ours)
+        DEFINED.store_emphasised(slices, crosstalk, table, theirs)
+        distance = (ours.cpu().int() - theirs).abs()
+        assert distance.max() <= 1 and distance.float().mean() < 0.01
+
+
 def masking(passes, shape):
     for support in (paper_support(shape), bench_support(shape, 0.8)):
         masker, mask = passes.masker(support), torch.exp(9j * torch.rand(support.shape))
@@ -101,4 +115,4 @@ def masking(passes, shape):
             assert torch.allclose(ours.cpu(), DEFINED.masker(support)(*inputs), atol=1e-4)
 
 
-CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure, masking]
+CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure, emphasis, masking]

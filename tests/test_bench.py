@@ -22,4 +22,3 @@ def test_missed_refreshes_are_counted_through_jitter():
     refreshes = np.delete(np.arange(300), [40, 41, 200])
     moments = (refreshes + np.random.default_rng(0).uniform(0, 0.4, len(refreshes))) / 60
     assert missed_refreshes(moments.tolist(), 60) == 3
-    assert missed_refreshes((moments / 3).tolist(), 60) is None

@@ -11,7 +11,7 @@ from physics import field_of, random_levels, scene
 
 from holoserve.clients import Client, slots
 from holoserve.protocol.segments import map_segment
-from holoserve.server import operations, pool
+from holoserve.server import pool
 
 SHAPE = (3, 120, 200)
 FIELD = field_of(scene(120, 200))
@@ -61,19 +61,10 @@ def test_without_shared_memory_frames_go_through_the_socket(client, monkeypatch,
 
 
 @linux_only
-def test_a_lease_ends_on_close_or_silence_and_is_renewed_unseen(address, monkeypatch):
-    def segment_after_a_frame():
-        client.show_field(FIELD)
-        (name,) = client._slots._slots
-        return Path("/dev/shm", name)
-
+def test_a_lease_ends_with_its_connection(address):
     with Client(address) as client:
-        segment = segment_after_a_frame()
-        assert segment.exists()
-        with monkeypatch.context() as patch:
-            patch.setattr(operations, "LEASE_S", 0)
-            eventually(lambda: not segment.exists())
-        segment = segment_after_a_frame()
+        client.show_field(FIELD)
+        (segment,) = (Path("/dev/shm", name) for name in client._sender.slots._slots)
         assert segment.exists()
     eventually(lambda: not segment.exists(), timeout_s=10)
 

@@ -82,7 +82,7 @@ def test_a_signal_stops_the_server_and_leaves_no_segment(tmp_path, name):
     with serve_command("--rig", write_rig(tmp_path, SHAPE), "--display", "none") as (address, process):
         client = Client(address)
         client.show_levels(random_levels(SHAPE))
-        (segment,) = (Path("/dev/shm", slot) for slot in client._slots._slots)
+        (segment,) = (Path("/dev/shm", slot) for slot in client._sender.slots._slots)
         assert segment.exists()
         (os.kill if name == "SIGKILL" else os.killpg)(process.pid, signal.Signals[name])
         if name != "SIGKILL":

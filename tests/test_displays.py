@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -56,13 +57,18 @@ def test_the_second_monitor_gets_the_levels_and_keeps_them(tmp_path, desk, windo
         assert process.poll() is None and not cursor_is_visible(desk)
 
 
-def test_the_frame_comes_back_after_another_window_covered_it(tmp_path, desk):
+def test_it_gets_back_on_top_of_another_window_and_keeps_the_screen_awake(tmp_path, desk):
     levels = random_levels((1, 480, 640))
     with panel(tmp_path, levels.shape, 1, desk) as (client, _):
         client.show_levels(levels)
-        with running(["xlogo", "-geometry", "100x100+900+100"], env=environment(desk)):
-            eventually(lambda: (framebuffer(desk)[:, :480, 800:] != levels).any())
-        eventually(lambda: (framebuffer(desk)[:, :480, 800:] == levels).all())
+        with running(["xlogo", "-geometry", "200x100+700+100"], env=environment(desk)):  # across both monitors
+            eventually(lambda: framebuffer(desk)[:, 100:200, 700:800].any())
+            eventually(lambda: (framebuffer(desk)[:, :480, 800:] == levels).all())
+        tool(desk, "xset", "s", "2", "s", "noblank")
+        time.sleep(3)
+        shown = framebuffer(desk)[:, :480, 800:]
+        tool(desk, "xset", "s", "off")
+        assert (shown == levels).all()
 
 
 def test_a_window_that_is_moved_off_the_panel_stops_the_server(tmp_path, desk):

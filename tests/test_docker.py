@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT
 from ruamel.yaml import YAML
 
-from holoserve.cli.main import _parser
+from holoserve.cli.parser import build_parser
 from holoserve.server.pool import POOL_BYTES
 
 COMPOSE, DOCKERFILE = ROOT / "docker/compose.yaml", (ROOT / "docker/Dockerfile").read_text()
@@ -22,7 +22,7 @@ def test_the_compose_file_follows_the_specification():
 def test_a_service_is_private_unprivileged_and_has_room_for_the_pool(name):
     with_defaults = re.sub(r"\$\{\w+:-(.*?)\}", r"\1", COMPOSE.read_text())
     service = YAML(typ="safe").load(with_defaults)["services"][name]
-    port = _parser().parse_args(service["command"].split()).bind.rpartition(":")[2]
+    port = build_parser().parse_args(service["command"].split()).bind.rpartition(":")[2]
     assert service["ports"] == [f"127.0.0.1:5555:{port}"] and int(service["user"]) > 0
     assert int(service["shm_size"].removesuffix("mb")) * 2**20 > POOL_BYTES
     assert f"FROM runtime AS {service['build']['target']}\n" in DOCKERFILE

@@ -31,7 +31,9 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_has_every_module_and_the_weights_under_one_name(wheel):
     packages = [folder for folder in ROOT.iterdir() if (folder / "__init__.py").exists()]
-    files = [path for folder in packages for path in folder.rglob("*") if path.suffix in (".py", ".onnx", ".typed")]
+    files = [
+        path for folder in packages for path in folder.rglob("*") if path.suffix in (".py", ".onnx", ".typed", ".toml")
+    ]
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert shipped == {f"holoserve/{path.relative_to(ROOT).as_posix()}" for path in files}
     assert "holoserve/models/weights/iris-0.70.onnx" in shipped

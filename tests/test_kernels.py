@@ -15,6 +15,7 @@ from holoserve.models.networks.onnx_model import choose_model
 from holoserve.models.passes import cpu_network, cpu_onnx
 from holoserve.models.passes.cpu import CpuPasses
 from holoserve.optics.beam import CPU
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import paper_support
 from holoserve.optics.levels import Quantiser
 
@@ -83,6 +84,7 @@ def test_the_cuda_kernels_compile_to_single_precision_in_registers(capability, m
     passes.store_planes(planes, *ends)
     passes.auto_full_scale(field, field.real, 99)
     passes.masker(paper_support((64, 64)))(field, field, torch.ones(()))
-    assert len(compiled) == 11
+    passes.store_emphasised(ends[1].short(), Crosstalk(0.4, 0.4), ends[1][0], ends[1])
+    assert len(compiled) == 12
     for kernel, ptx in compiled.items():
         assert ".f64" not in ptx and ".local" not in ptx, kernel

@@ -80,10 +80,10 @@ def test_streaming_never_writes_over_a_frame_that_is_being_encoded(client, pipel
     entered, opened = gate
     client.show_levels(random_levels(SHAPE), wait="accepted")
     assert entered.wait(10)
-    slots = list(client._slots._slots.values())
+    slots = list(client._sender.slots._slots.values())
     for seed in range(1, 8):
         client.show_levels(random_levels(SHAPE, seed), wait="accepted")
-    assert len(client._slots._slots) == 3
+    assert len(client._sender.slots._slots) == 3
     assert (slots[0] == random_levels(SHAPE).ravel()).all()
     opened.set()
 

@@ -18,7 +18,6 @@ from holoserve.protocol.messages import Kind
 ORAP_4K = {
     "slm": {"width": 3840, "height": 2160, "wavelengths_nm": [520]},
     "encoder": {"name": "orap", "layout": "paper", "masks": []},
-    "calibration": {"lut": [], "wavefront": []},
 }
 WARM_UP_FRAMES = 3
 
@@ -73,7 +72,7 @@ def _times_ms(pipeline: Pipeline, case: Case, seconds: float) -> list[float]:
 
 def measure(rig: Rig, backend: Backend, seconds: float) -> Iterator[dict[str, Any]]:
     for case in CASES:
-        changed = rig.merged(**case.settings)
+        changed = (rig.on_ideal_panel() if "slm" in case.settings else rig).merged(**case.settings)
         p50, p99 = np.percentile(_times_ms(Pipeline(changed, backend), case, seconds), (50, 99)).tolist()
         row = {"case": case.name, "p50_ms": p50, "p99_ms": p99}
         if backend.device.type == "cuda":

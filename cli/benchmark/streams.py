@@ -70,15 +70,12 @@ def measure(address: str, seconds: float) -> Iterator[dict[str, Any]]:
             yield {"case": case, "frames_a_second": rate, "round_trip_ms": float(np.median(round_trips))}
 
 
-def missed_refreshes(moments_s: list[float], refresh_hz: float) -> int | None:
-    """Between frames that were each to be shown for one refresh. None if they weren't paced by the screen."""
-    refreshes = np.diff(moments_s) * refresh_hz
-    if not refresh_hz or np.median(refreshes) < 0.75:
-        return None
-    return max(0, round(refreshes.sum()) - len(refreshes))  # over the whole run, so that jitter doesn't count
+def missed_refreshes(moments_s: list[float], refresh_hz: float) -> int:
+    """Between frames that were each to be shown for one refresh. Over the whole run, so that jitter doesn't count."""
+    return max(0, round((moments_s[-1] - moments_s[0]) * refresh_hz) - (len(moments_s) - 1))
 
 
-def measure_screen(address: str, refresh_hz: float, seconds: float) -> dict[str, Any]:
+def measure_screen(address: str, seconds: float) -> dict[str, Any]:
     with Client(address, TIMEOUT_S) as client:
         moments: list[float] = []
         for array in itertools.cycle(list(_arrays(client, "field", "float16", in_place=True))):
@@ -87,11 +84,12 @@ def measure_screen(address: str, refresh_hz: float, seconds: float) -> dict[str,
             if moments[-1] > moments[0] + seconds:
                 break
         status = client.status()
+    refresh_hz = status["refresh"]["hz"]
     missed = missed_refreshes(moments, refresh_hz)
     return {
         "route": status["display_route"],
         "display_ms": status["timing_ms"]["display"]["p50"],
         "refresh_hz": refresh_hz,
         "frames_a_second": (len(moments) - 1) / (moments[-1] - moments[0]),
-        "missed_refreshes": "no vsync seen" if missed is None else missed,
+        "missed_refreshes": missed if status["refresh"]["vsync"] else "no vsync seen",
     }

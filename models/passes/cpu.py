@@ -16,6 +16,7 @@ from holoserve.models.passes.cpu_rows import Calibration, Field, as_calibration,
 from holoserve.models.passes.definitions import ChannelEncoder, Passes
 from holoserve.models.passes.parallel import kernel, over_rows
 from holoserve.optics.beam import Shape
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.fourier import fresh_field
 from holoserve.optics.levels import Levels, Quantiser
 
@@ -67,6 +68,25 @@ def _double_phase_rows(
         store_row(steps, calibration, y, 0, levels)
 
 
+@kernel
+def _emphasised_rows(
+    first: int, last: int, slices: NDArray[np.int16], emphasis: pixels.Values, table: Levels, levels: Levels
+) -> None:
+    (down, across, margin), (rows, columns) = emphasis, slices.shape
+    line, places, end = np.empty(columns + 4, np.float32), np.empty(columns, np.uint32), np.float32(len(table) - 1)
+    for y in range(first, last):
+        far_above, above, row = slices[max(y - 2, 0)], slices[max(y - 1, 0)], slices[y]
+        below, far_below, out = slices[min(y + 1, rows - 1)], slices[min(y + 2, rows - 1)], levels[y]
+        for x in range(columns):
+            line[x + 2] = pixels.five_taps((far_above[x], above[x], row[x], below[x], far_below[x]), down)
+        line[:2], line[-2:] = line[2], line[-3]
+        for x in range(columns):
+            emphasised = pixels.five_taps((line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]), across)
+            places[x] = pixels.stroke_slice(emphasised, margin, end)
+        for x in range(columns):
+            out[x] = table[places[x]]
+
+
 class CpuPasses(Passes):
     runtime = "numba"
 
@@ -83,6 +103,10 @@ class CpuPasses(Passes):
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         over_rows(_light_rows, levels.shape, light.numpy(), carrier.numpy(), as_calibration(quantiser), levels.numpy())
+
+    def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
+        arguments = slices.numpy(), pixels.emphasis_arguments(crosstalk), table.numpy(), levels.numpy()
+        over_rows(_emphasised_rows, levels.shape, *arguments)
 
     def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         arguments = field.numpy(), np.complex64(gain.item()), as_calibration(quantiser), levels.numpy()

@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from holoserve.models.encoder import Realise
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.passes import pixels
 from holoserve.models.passes.cuda_exposure import auto_full_scale
-from holoserve.models.passes.cuda_launch import cuda_kernel, over_pixels
+from holoserve.models.passes.cuda_launch import cuda, cuda_kernel, device_function, over_pixels
 from holoserve.models.passes.cuda_network import encode_with_filters
 from holoserve.models.passes.cuda_pixels import Array, Panel, checkerboard, outside, pair, place, store
 from holoserve.models.passes.cuda_refinement import refine
 from holoserve.models.passes.definitions import ChannelEncoder, Masker, Passes
-from holoserve.models.passes.pixels import f32
+from holoserve.models.passes.pixels import Values, f32
 from holoserve.optics.beam import Shape
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import Support
 from holoserve.optics.iris import passband
 from holoserve.optics.levels import Quantiser
@@ -61,6 +63,23 @@ def _place_masked(far: Array, mask: Array, gain: Array, scale: f32, corner: Shap
         spectrum[np.uint32(row % rows), np.uint32(column % columns)] = complex(real, imaginary)
 
 
+@device_function
+def _down_column(slices: Array, y: int, x: int, taps: Values) -> f32:
+    column, last = slices[:, min(max(x, 0), slices.shape[1] - 1)], slices.shape[0] - 1
+    line = column[max(y - 2, 0)], column[max(y - 1, 0)], column[y], column[min(y + 1, last)], column[min(y + 2, last)]
+    return pixels.five_taps(line, taps)
+
+
+@cuda_kernel
+def _store_emphasised(slices: Array, emphasis: Values, table: Array, levels: Array) -> None:
+    (down, across, margin), (x, y) = emphasis, cuda.grid(2)
+    if not outside(levels, y, x):
+        left = _down_column(slices, y, x - 2, down), _down_column(slices, y, x - 1, down)
+        right = _down_column(slices, y, x + 1, down), _down_column(slices, y, x + 2, down)
+        emphasised = pixels.five_taps((left[0], left[1], _down_column(slices, y, x, down), right[0], right[1]), across)
+        levels[y, x] = table[pixels.stroke_slice(emphasised, margin, f32(len(table) - 1))]
+
+
 class CudaPasses(Passes):
     runtime = "numba-cuda"
 
@@ -84,6 +103,9 @@ class CudaPasses(Passes):
     def store_planes(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         over_pixels(_store_planes, levels.shape, planes, self._panel(quantiser, levels))
 
+    def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
+        over_pixels(_store_emphasised, levels.shape, slices, pixels.emphasis_arguments(crosstalk), table, levels)
+
     def load_planes(self, field: Tensor, gain: Tensor, planes: Tensor) -> None:
         over_pixels(_load_planes, field.shape, field, gain, planes)
 
@@ -99,7 +121,9 @@ class CudaPasses(Passes):
 
         return encode, self.runtime
 
-    def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
+    def refiner(self, panel: Shape, iris: float, steps: int, realise: Realise | None = None) -> ChannelEncoder:
+        if realise:
+            return super().refiner(panel, iris, steps, realise)
         passes = passband.__wrapped__(panel, iris, self.device).real.bool()
         return lambda field, gain, quantiser, levels: refine(field, gain, passes, steps, self._panel(quantiser, levels))
 

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from holoserve.models.double_phase import double_phase_light
+from holoserve.models.encoder import Realise
 from holoserve.models.exposure import CLIPPED_SHARE, least_ceiling, saturated
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.networks.torch_graph import TorchGraph
 from holoserve.models.refinement import refine_near_field
 from holoserve.models.spare_light import add_rows_
 from holoserve.optics.beam import Shape, phasors
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import Support
 from holoserve.optics.iris import passband
-from holoserve.optics.levels import MID_STROKE, TURN, Quantiser
+from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN, Quantiser
 
 # Encodes one laser's (H, W) field, times a gain, into levels.
 ChannelEncoder = Callable[[Tensor, Tensor, Quantiser, Tensor], None]
@@ -60,6 +62,11 @@ class Passes:
         """Store the phase of a network's (2, H, W) Re and Im, less any padding."""
         self._store(*planes[:, : levels.shape[0], : levels.shape[1]].float(), quantiser, levels)
 
+    def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
+        """Store the levels that crosstalk will blur into these slices of a turn. `table` spans the whole stroke."""
+        driven = crosstalk.emphasised((slices + 0.5) * (math.tau / TABLE_SIZE))
+        levels.copy_(table[driven.mul_(TABLE_SIZE / math.tau).int().clamp_(max=len(table) - 1)])
+
     def load_planes(self, field: Tensor, gain: Tensor, planes: Tensor) -> None:
         """Fill a network's (2, H, W) Re and Im, less any padding."""
         planes[:, : field.shape[0], : field.shape[1]] = torch.view_as_real(saturated(field * gain)).permute(2, 0, 1)
@@ -88,14 +95,14 @@ class Passes:
             torch.mul(mask, far, out=masked).mul_(gain * support.full_amplitude), field
         )
 
-    def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
+    def refiner(self, panel: Shape, iris: float, steps: int, realise: Realise | None = None) -> ChannelEncoder:
         """Improves the levels that it is given, which are for an ideal panel, and calibrates them."""
         passed = passband(panel, iris, self.device)
         from_mid_stroke = -phasors(torch.arange(256, device=self.device) * (math.tau / 256))
 
         def refine(field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
             light = from_mid_stroke.index_select(0, levels.flatten().int()).view(panel)
-            light = refine_near_field(light, saturated(field * gain), passed, steps)
+            light = refine_near_field(light, saturated(field * gain), passed, steps, realise)
             self.store_light(light, light.new_zeros((2, panel[1])), quantiser, levels)
 
         return refine

@@ -10,6 +10,7 @@ from holoserve.models.double_phase import DARK
 from holoserve.models.exposure import BRIGHTEST
 from holoserve.models.networks.network import TINY, Filters
 from holoserve.models.passes.parallel import kernel
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN
 
 f32 = np.float32
@@ -117,8 +118,24 @@ def line_sums(line: Values, taps: Values) -> Values:
     return near[0], near[1], near[2], _dot(taps[3], folded), _dot(taps[4], folded)
 
 
+@kernel
+def five_taps(line: Values, taps: Values) -> f32:
+    total: f32 = taps[0] * f32(line[2]) + taps[1] * (f32(line[1]) + f32(line[3]))
+    return f32(total + taps[2] * (f32(line[0]) + f32(line[4])))
+
+
+@kernel
+def stroke_slice(emphasised: f32, margin: f32, last: f32) -> np.uint32:
+    return np.uint32(np.int32(min(max(emphasised + margin, f32(0)), last)))
+
+
 def _singles(values: Any) -> Any:
     return tuple(map(_singles, values)) if isinstance(values, tuple | list) else f32(values)
+
+
+def emphasis_arguments(crosstalk: Crosstalk) -> Any:
+    """As the kernels take them: the taps down, those across, and the slices to add."""
+    return _singles((*crosstalk.inverse_taps, 0.5 + crosstalk.margin_rad * TABLE_SIZE / math.tau))
 
 
 @cache

@@ -33,6 +33,8 @@ class Recipe:
     batch: int = 8  # crops a step, for each process
     stages: int = 6  # of our network
     checkered: bool = False  # whether its filters differ between the checkerboard's colours
+    crosstalk: tuple[float, float, float] | None = None  # of the panel that it is for: x, y and the stroke
+    wraps: bool = False  # whether steering or a wavefront puts that panel's wraps at any phase
 
 
 def _power(field: Tensor) -> Tensor:

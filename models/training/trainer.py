@@ -1,5 +1,6 @@
 """The training loop, on one process or several."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from holoserve.models.training.checkpoint import Run
 from holoserve.models.training.recipes import METHODS, Recipe
 from holoserve.models.training.scenes import SIZE, PictureReader, photographs
 from holoserve.optics.constant_phase import centring_rotation
+from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.iris import through_iris_
+from holoserve.optics.patterns import grating
 from holoserve.protocol.errors import HoloserveError
 
 SCENES, CROP = 1500, 64  # for each process
@@ -37,6 +40,15 @@ def _light(network: nn.Module, fields: Tensor) -> Tensor:
     return torch.complex(*network(torch.stack([fields.real, fields.imag], 1)).unbind(1)).sgn()
 
 
+def _on_panel(recipe: Recipe, light: Tensor, random: np.random.Generator) -> Tensor:
+    """What is left once the server has undone as much crosstalk as the stroke allows."""
+    if recipe.crosstalk is None:
+        return light
+    tilt = tuple(random.uniform(-0.3, 0.3, 2))
+    added_rad = (grating((CROP, CROP), tilt) + random.uniform(0, math.tau)).to(light.real) if recipe.wraps else 0
+    return Crosstalk(*recipe.crosstalk).realised(light, added_rad)
+
+
 @torch.no_grad()
 def _gain(run: Run, bank: Tensor) -> float:
     fields = through_iris_(bank[:32].clone(), run.recipe.iris)
@@ -55,8 +67,8 @@ def train(run: Run, checkpoint: Path, pictures: Sequence[PictureReader] = ()) ->
         for step in progress:
             schedule = min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
             run.optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
-            fields = _batch(bank, recipe.batch, np.random.default_rng([recipe.seed, rank, step, 1]))
-            loss = method.loss(recipe, _light(network, fields), fields, step / recipe.steps)
+            fields = _batch(bank, recipe.batch, random := np.random.default_rng([recipe.seed, rank, step, 1]))
+            loss = method.loss(recipe, _on_panel(recipe, _light(network, fields), random), fields, step / recipe.steps)
             run.optimiser.zero_grad()
             loss.backward()
             if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():

@@ -63,7 +63,7 @@ class Comparison:
         if min(rig.panel) < LEAST_SIDE:
             raise HoloserveError("bad_rig", f"The panel is too small to score. Give it {LEAST_SIDE} pixels each way.")
         plain = {"refine": 0, "layout": "paper", "start": "mask", "cycle": 1, "masks": []}
-        self._rig = rig = rig.merged(encoder=plain, calibration={"lut": [], "wavefront": []})
+        self._rig = rig = rig.on_ideal_panel().merged(encoder=plain)
         self._distance_mm = distance_mm
         self._dpm = Pipeline(rig.merged(encoder={"name": "dpm"}))
         self._dpm.check("image", [[0.0]], distance_mm=distance_mm)

@@ -8,14 +8,14 @@ from holoserve.protocol.errors import HoloserveError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from holoserve.pipeline.simulation import Simulator
+    from holoserve.pipeline import Rig
     from holoserve.server.displays.display import Display
 
 DISPLAYS = {"mock": "mock:MockDisplay", "slm": "slm:SlmDisplay", "none": "display:Display"}
 
 
-def open_display(name: str, screen: str | None, idle: "Tensor", simulator: "Simulator") -> "Display":
+def open_display(name: str, screen: str | None, rig: "Rig", black: "Tensor") -> "Display":
     if screen is not None and name != "slm":
         raise HoloserveError("bad_screen", f"The {name!r} display sends nothing to a screen. Add --display slm.")
-    display: Display = resolve_name(f"{__name__}.{DISPLAYS[name]}")(screen, idle, simulator)
+    display: Display = resolve_name(f"{__name__}.{DISPLAYS[name]}")(screen, rig, black)
     return display

@@ -71,11 +71,22 @@ class Canvas:
         gl.glGetTexImage(gl.GL_TEXTURE_2D, 0, gl.GL_RED, gl.GL_UNSIGNED_BYTE, planes.ctypes.data)
         return planes
 
-    def draw(self) -> None:
-        """Return once the last upload has been swapped to the screen."""
+    def read_back(self) -> NDArray[np.uint8]:
+        """The (3, H, W) bytes that drawing puts in the framebuffer."""
+        self._paint()
+        width, height = self.window.get_framebuffer_size()
+        pixels = np.empty((height, width, 4), np.uint8)
+        gl.glReadPixels(0, 0, width, height, gl.GL_RGBA, gl.GL_UNSIGNED_BYTE, pixels.ctypes.data)
+        return pixels[::-1, :, :3].transpose(2, 0, 1)
+
+    def _paint(self) -> None:
         gl.glViewport(0, 0, *self.window.get_framebuffer_size())
         self._program.use()
         gl.glDrawArrays(gl.GL_TRIANGLES, 0, 3)
+
+    def draw(self) -> None:
+        """Return once the last upload has been swapped to the screen."""
+        self._paint()
         self.window.flip()
         gl.glFinish()
         if code := gl.glGetError():

@@ -6,17 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 from torch import Tensor
 
+from holoserve.optics.levels import as_levels
+from holoserve.pipeline import Rig
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
-from holoserve.server.displays.viewer import REDRAW_S, Update, run_viewer
+from holoserve.server.displays.viewer import Update, describe_stream, run_viewer
 
 CAPTION_EVERY_S = 0.5
-BUSY_SHARE = 0.9
 
 
 class MockDisplay(Display):
-    def __init__(self, screen: str | None, idle: Tensor, simulator: Simulator) -> None:
+    def __init__(self, screen: str | None, rig: Rig, black: Tensor) -> None:
+        super().__init__(screen, rig, black)
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._viewer = context.Process(target=run_viewer, args=[far_end], daemon=True)
@@ -31,11 +33,11 @@ class MockDisplay(Display):
         self._sender = ThreadPoolExecutor(1, "holoserve-mock")  # the viewer reads when it has the time
         self._sent_simulator: Simulator | None = None
         self._captioned_at, self._caption, self._busy = 0.0, "", False
-        self.present(idle[None], simulator)
+        self._unsent: Tensor | None = None
+        self._simulator: Simulator | None = None
 
-    def present(self, cycle: Tensor, simulator: Simulator) -> None:
-        self._unsent: Tensor | None = cycle
-        self._simulator = simulator
+    def begin_frame(self, cycle: Tensor, simulator: Simulator) -> None:
+        self._unsent, self._simulator = cycle, simulator
 
     def keep_alive(self, statistics: Statistics) -> bool:
         """The viewer asks when it has drawn the last frame, so frames are skipped and never queued."""
@@ -59,13 +61,10 @@ class MockDisplay(Display):
 
     def _update(self, statistics: Statistics) -> Update:
         if time.monotonic() > self._captioned_at + CAPTION_EVERY_S:
-            figures = statistics()
-            latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
             self._captioned_at = time.monotonic()
-            self._caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
-            self._busy = figures["fps"] * max(latency_ms / 1e3, REDRAW_S) > BUSY_SHARE
+            self._caption, self._busy = describe_stream(statistics())
         simulator = None if self._simulator is self._sent_simulator else self._simulator
-        cycle = None if self._unsent is None else self._unsent.to("cpu", copy=True).numpy()
+        cycle = None if self._unsent is None else as_levels(self._unsent.to("cpu", copy=True))
         update = Update(cycle, simulator, self._caption, self._busy)
         self._unsent, self._sent_simulator = None, self._simulator
         return update

@@ -19,6 +19,12 @@ class Screen:
     primary: bool
     handle: Any  # pyglet's
 
+    @property
+    def rate_hz(self) -> float:
+        """Of its video mode, or 0 if it doesn't say."""
+        mode = self.handle.get_mode()
+        return float((mode and mode.rate) or 0)
+
     def __str__(self) -> str:
         place = f"{self.handle.width} x {self.handle.height} at ({self.handle.x}, {self.handle.y})"
         return f"{self.index}  {self.name}  {place}{'  primary' * self.primary}"

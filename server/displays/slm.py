@@ -1,69 +1,72 @@
 """A real panel: a full-screen window on its video output."""
 
-import sys
-from typing import Any
+import logging
+import time
 
 from pyglet.event import EVENT_HANDLED
 from torch import Tensor
 
-from holoserve.pipeline.simulation import Simulator
+from holoserve.pipeline import Rig
 from holoserve.protocol.errors import HoloserveError
+from holoserve.server.displays.desktops import desktop_of
 from holoserve.server.displays.display import Display, Statistics
-from holoserve.server.displays.screens import find_screen
+from holoserve.server.displays.refresh import measure_refresh
+from holoserve.server.displays.screens import Screen, find_screen
+
+KEEP_SHOWING_EVERY_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
-def _bypass_window_manager(window: Any) -> None:
-    """X window managers move a new full-screen window to the monitor with the pointer, and let others cover it."""
-    from pyglet.libs.x11 import xlib
+def check_mode(screen: Screen, rig: Rig) -> None:
+    height, width = rig.signal.shape
+    if (screen.handle.width, screen.handle.height) != (width, height):
+        raise HoloserveError(
+            "bad_screen",
+            f"The rig's panel takes {width} x {height}, but the screen is: {screen}. "
+            "Set the screen to the panel's own mode at 100% scaling, or correct the rig.",
+        )
 
-    attributes = xlib.XSetWindowAttributes(override_redirect=True)
-    xlib.XChangeWindowAttributes(window._x_display, window._window, xlib.CWOverrideRedirect, attributes)
 
-
-class SlmDisplay(Display):
-    pause_s = 0.001  # vsync sets the pace
-
-    def __init__(self, screen: str | None, idle: Tensor, simulator: Simulator) -> None:
-        self._screen = find_screen(screen)
-        self._size = width, height = idle.shape[2], idle.shape[1]
-        if (self._screen.handle.width, self._screen.handle.height) != self._size:
-            raise HoloserveError(
-                "bad_screen",
-                f"The rig's panel is {width} x {height}, but the screen is: {self._screen}. "
-                "Set the screen to the panel's own mode at 100% scaling, or correct the rig.",
-            )
+class SlmWindow(Display):
+    def __init__(self, screen: str | None, rig: Rig, black: Tensor) -> None:
+        self._screen, self._signal = find_screen(screen), rig.signal
+        check_mode(self._screen, rig)
+        self._desktop, self._kept_at = desktop_of(self._screen), 0.0
         # Loading OpenGL needs the screen found above.
         from holoserve.server.displays.canvas import Canvas
         from holoserve.server.displays.texture_routes import best_route
 
-        self._canvas = Canvas(self._screen, fullscreen=True, vsync=True, visible=False, caption="holoserve SLM")
-        self._window, self._exposed = self._canvas.window, False
+        self.canvas = Canvas(self._screen, fullscreen=True, vsync=True, visible=False, caption="holoserve SLM")
+        self._window, self._exposed = self.canvas.window, False
         # A stray Esc or Alt-F4 would bare the desktop, which is a mirror.
         self._window.push_handlers(
             on_key_press=lambda *_: EVENT_HANDLED, on_close=lambda: EVENT_HANDLED, on_expose=self._on_expose
         )
         self._window.set_mouse_visible(False)
-        if sys.platform == "linux":
-            _bypass_window_manager(self._window)
-        self._route = best_route(self._canvas, idle)
+        self._desktop.prepare(self._window)
+        self._route = best_route(self.canvas, self._signal.planes(black))
         self.route = self._route.name
-        self._route.upload(idle)
-        self._canvas.draw()  # the driver compiles now, not while an empty window is up
+        self.swap(black)  # the driver compiles now, not while an empty window is up
         self._window.set_visible(True)
-        self._canvas.draw()
+        self.canvas.draw()
         self._window.dispatch_events()
         self._check_place()
+        self.refresh = measure_refresh(self.canvas.draw, self._screen.rate_hz, rig.slm.refresh_hz)
 
-    def advance(self, levels: Tensor) -> None:
-        self._route.upload(levels)
-        self._canvas.draw()
+    def swap(self, levels: Tensor) -> None:
+        self._route.upload(self._signal.planes(levels))
+        self.canvas.draw()
 
     def keep_alive(self, statistics: Statistics) -> bool:
+        if time.monotonic() > self._kept_at + KEEP_SHOWING_EVERY_S:
+            self._kept_at = time.monotonic()
+            self._desktop.keep_showing(self._window)
         self._window.dispatch_events()
         self._check_place()
         if self._exposed:
             self._exposed = False
-            self._canvas.draw()
+            self.canvas.draw()
         return True
 
     def close(self) -> None:
@@ -76,9 +79,23 @@ class SlmDisplay(Display):
     def _check_place(self) -> None:
         """The desktop may put a full-screen window elsewhere, or move it when a cable is pulled."""
         place, size = tuple(self._window.get_location()), tuple(self._window.get_framebuffer_size())
-        if (place, size) != ((self._screen.handle.x, self._screen.handle.y), self._size):
+        if (place, size) != ((self._screen.handle.x, self._screen.handle.y), self._signal.shape[::-1]):
             raise HoloserveError(
                 "bad_screen",
                 f"The window is {size[0]} x {size[1]} at {place}, not on the screen: {self._screen}. "
                 "Shutter the laser, check the cable and the desktop's layout, and start again.",
             )
+
+
+class SlmDisplay(SlmWindow):
+    """It opens only on a screen that is not known to change the levels."""
+
+    def __init__(self, screen: str | None, rig: Rig, black: Tensor) -> None:
+        for finding in desktop_of(find_screen(screen)).findings():
+            if finding.verdict == "fault":
+                raise HoloserveError(
+                    "bad_screen", f"The screen would make wrong light. {finding.check}: {finding.detail}"
+                )
+            if finding.verdict == "doubt":
+                log.warning("The screen may change the levels. %s: %s", finding.check, finding.detail)
+        super().__init__(screen, rig, black)

@@ -1,4 +1,4 @@
-"""The mock's window, in a process of its own."""
+"""The window of the mock and of `holoserve watch`, in a process apart from the server."""
 
 import contextlib
 import math
@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 import psutil
@@ -22,6 +23,7 @@ from holoserve.server.displays.screens import list_screens
 
 SIZE = (1200, 440)
 REDRAW_S = 1 / 30
+BUSY_SHARE = 0.9
 REST = 4  # times the work of a picture: priority doesn't stop it crowding the cache and the memory bus
 
 
@@ -33,12 +35,19 @@ class Update:
     server_busy: bool  # frames come back to back, or faster than they can be drawn
 
 
+def describe_stream(figures: dict[str, Any]) -> tuple[str, bool]:
+    """A caption, and whether the server is busy."""
+    latency_ms = figures["timing_ms"].get("total", {}).get("p50", 0)
+    caption = f"{figures['fps']:.1f} frames/s    latency {latency_ms:.1f} ms"
+    return caption, figures["fps"] * max(latency_ms / 1e3, REDRAW_S) > BUSY_SHARE
+
+
 class Viewer:
-    def __init__(self) -> None:
+    def __init__(self, title: str) -> None:
         screen = next(screen for screen in list_screens() if screen.primary)
         from holoserve.server.displays.canvas import Canvas  # loading OpenGL needs a screen
 
-        options = {"resizable": True, "vsync": False, "caption": "holoserve mock"}
+        options = {"resizable": True, "vsync": False, "caption": title}
         self._canvas = Canvas(screen, width=SIZE[0], height=SIZE[1], **options)
         self._window = self._canvas.window
         self._window.set_minimum_size(320, 160)
@@ -80,7 +89,8 @@ class Viewer:
         else:
             title = f"Simulated light at {self._focus_mm:g} mm    (Up, Down, Page Up, Page Down)"
         caption = f"{self._caption}    efficiency {self._light.efficiency:.1%}"
-        picture = compose(self._window.get_framebuffer_size(), self._cycle[0], self._light, title, caption)
+        shown = simulator.eight_bits(self._cycle[0])
+        picture = compose(self._window.get_framebuffer_size(), shown, self._light, title, caption)
         self._canvas.upload(np.ascontiguousarray(np.asarray(picture).transpose(2, 0, 1)))
         self._canvas.draw()
 
@@ -96,17 +106,21 @@ class Viewer:
             self._light, self._stale = None, True
 
 
-def run_viewer(pipe: Connection) -> None:
-    """Send None once the window is open, or the error; then ask for each update."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
+def yield_to_the_server() -> None:
     # Before OpenGL starts its threads: on Linux each thread has its own priority, which new ones inherit.
     psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
     if sys.platform == "linux":  # merely nice, it would still hold a core when the encoder wakes
         with contextlib.suppress(OSError):  # some sandboxes refuse
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     torch.set_num_threads(1)
+
+
+def run_viewer(pipe: Connection) -> None:
+    """Send None once the window is open, or the error; then ask for each update."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
+    yield_to_the_server()
     try:
-        viewer = Viewer()
+        viewer = Viewer("holoserve mock")
     except HoloserveError as error:
         pipe.send(error)
         return

@@ -1,0 +1,29 @@
+"""The camera of a simulated bench."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from holoserve.optics.levels import Floats
+
+Plane = Literal["fourier", "image"]
+BenchCapture = Callable[[float, Plane], NDArray[np.uint8]]  # takes the exposure
+
+
+@dataclass
+class SimulatedCamera:
+    bench_capture: BenchCapture
+    plane: Plane = "fourier"
+    exposure: float = 1.0
+
+    def capture(self) -> Floats:
+        return self.bench_capture(self.exposure, self.plane) / np.float32(255)
+
+    def scale_exposure(self, factor: float) -> None:
+        self.exposure = min(self.exposure * factor, 1e6)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,65 @@
+"""The time from a frame's receipt until its light is steady: the display's latency, and the liquid crystal's."""
+
+import math
+import time
+
+import numpy as np
+
+from holoserve.calibration.procedures.spots import find_stripe_orders, stripes
+from holoserve.calibration.procedures.station import Outcome, Region, Station, failure
+from holoserve.optics.levels import Levels
+
+FIRST_WAIT_S, LONGEST_WAIT_S = 0.4, 5.0
+TOLERANCE = 0.02  # of the full swing in light, unless the camera is noisier than that
+REPEATS = 4
+MARGIN = 1.25  # the latency varies, and so does the liquid crystal's temperature
+
+
+def _burst(
+    station: Station, levels: Levels, orders: Region, wait_s: float, delay_s: float
+) -> list[tuple[float, float]]:
+    """Seconds since the swap, and the light then, as fast as the camera goes."""
+    station.show(levels, False)
+    swapped, readings = time.perf_counter(), list[tuple[float, float]]()
+    time.sleep(delay_s)
+    while len(readings) < 4 or readings[-4][0] < wait_s:
+        readings.append((time.perf_counter() - swapped, float(station.capture()[orders].sum(dtype=float))))
+    return readings
+
+
+def measure_settling(station: Station) -> Outcome:
+    orders, level = find_stripe_orders(station, FIRST_WAIT_S)
+    # Half-way up a fringe, light is most sensitive to phase. The other level is the longest way to go.
+    tour, wait_s = [0, level, len(station.response) - 1, round(0.6 * level), 0, round(0.6 * level)], FIRST_WAIT_S
+    while wait_s <= LONGEST_WAIT_S:
+        bursts, frame_s = [], 0.0
+        for repeat in range(REPEATS):  # staggered, so that a slow camera still fills in the curve
+            for swept in tour:
+                bursts.append(
+                    np.array(_burst(station, stripes(station, 0, swept), orders, wait_s, repeat * frame_s / REPEATS))
+                )
+            frame_s = float(np.median(np.diff(bursts[0][:, 0])))
+        finals = [burst[-4:, 1].mean() for burst in bursts]
+        swing = np.ptp(finals) or 1
+        errors = [np.abs(burst[:, 1] - final) / swing for burst, final in zip(bursts, finals, strict=True)]
+        tolerance = max(TOLERANCE, 6 * float(np.mean([error[-4:].mean() for error in errors])))
+        if tolerance > 0.25:
+            raise failure("The light is too unsteady to time. Check the laser, and use a longer exposure.")
+        times_s, misses = np.concatenate([burst[:, 0] for burst in bursts]), np.concatenate(errors)
+        unsettled_s = times_s[misses > tolerance].max(initial=0)
+        if unsettled_s < wait_s / 2.5:
+            break
+        wait_s *= 2.5
+    else:
+        raise failure(f"The light was still changing after {unsettled_s:.1f} s. Check the laser and the panel.")
+    settle_ms = math.ceil(1e3 * MARGIN * times_s[times_s > unsettled_s].min())
+    moved_s = [
+        burst[np.abs(burst[:, 1] - former) > tolerance * swing, 0].min(initial=math.inf)
+        for burst, former in zip(bursts[1:], finals, strict=False)
+    ]
+    latency_ms = round(1e3 * min(moved_s))
+    return Outcome(
+        f"The light starts to change after {latency_ms} ms. With a margin, settle_ms is {settle_ms}.",
+        {"settle_ms": settle_ms, "latency_ms": latency_ms, "tolerance": tolerance, "camera_frame_ms": 1e3 * frame_s},
+        {"time_ms": 1e3 * times_s, "miss": misses},
+    )

@@ -1,0 +1,92 @@
+"""The wavefront, as the Zernike terms that make a focus sharpest. It needs no interferometer."""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from holoserve.calibration.procedures.spots import centre
+from holoserve.calibration.procedures.station import Outcome, Region, Station, failure
+from holoserve.optics import patterns
+from holoserve.optics.beam import Shape
+from holoserve.optics.levels import Floats, Levels
+
+TILT = 0.061, 0.079  # cycles a pixel, which puts the spot clear of the zero order and its wings
+# For each round, the blur in spot widths and the trial step in radians RMS. A blurred image has no false peaks.
+ROUNDS = ((2.0, 1.0), (1.2, 0.8), (0.7, 0.6), (0.4, 0.5), *((0.0, 0.35),) * 6)
+SETTLED_RAD = 0.08  # of change in a round
+WIDEST_WINDOW = 40  # spot widths each way
+
+Terms = NDArray[np.float64]
+
+
+def _modes(shape: Shape, order: int) -> Terms:
+    """Rows of Zernike terms, orthonormal over the rectangle, with no piston or tilt: they don't move the spot."""
+    count, coarse = (
+        (order + 1) * (order + 2) // 2,
+        (round(256 * shape[0] / max(shape)), round(256 * shape[1] / max(shape))),
+    )
+    columns = np.stack([patterns.zernike(coarse, row.tolist()).numpy().ravel() for row in np.eye(count)], 1)
+    return np.asarray(np.linalg.inv(np.linalg.qr(columns / math.sqrt(len(columns)), "r")).T[3:], np.float64)
+
+
+def _levels(station: Station, terms: Terms, sign: int = 1) -> Levels:
+    return station.levels_for(
+        patterns.zernike(station.shape, terms.tolist()) + sign * patterns.grating(station.shape, TILT)
+    )
+
+
+def _find_window(station: Station, terms: Terms) -> tuple[Region, float]:
+    """Round the spot, and a perfect spot's width in the camera's pixels."""
+    station.show(_levels(station, terms), True)
+    ours = station.expose()
+    opposite = station.look(_levels(station, terms, -1))
+    spot = centre(ours, opposite)
+    from_zero_order = float(np.linalg.norm(spot - centre(opposite, ours))) / 2
+    width = from_zero_order / math.hypot(*TILT) / min(station.shape)
+    reach = max(4, min(0.45 * from_zero_order, WIDEST_WINDOW * width))
+    return tuple(slice(max(0, round(at - reach)), round(at + reach) + 1) for at in spot), width
+
+
+def _sharpness(frame: Floats, blur_px: float) -> float:
+    return math.log(np.sum(ndimage.gaussian_filter(frame - np.median(frame), blur_px) ** 2, dtype=float) + 1e-12)
+
+
+def _best_shift(below: float, middle: float, above: float) -> float:
+    """In steps, from a parabola."""
+    bend = 2 * middle - below - above
+    return float(np.clip((above - below) / (2 * bend), -1.2, 1.2) if bend > 0 else np.sign(above - below))
+
+
+def measure_wavefront(station: Station, order: int = 5) -> Outcome:
+    """It goes on from the terms in force, and adds to the flatness map."""
+    modes = _modes(station.shape, order)
+    start = np.zeros(max(modes.shape[1], len(station.zernike)))
+    start[: len(station.zernike)] = station.zernike
+    modes, terms = np.pad(modes, ((0, 0), (0, len(start) - modes.shape[1]))), start.copy()
+    window, width_px = _find_window(station, terms)
+    for blur, step in ROUNDS:
+        station.show(_levels(station, terms), True)
+        station.expose(window)
+        shifts = []
+        for mode in modes:
+            trials = [partial(_levels, station, terms + sign * step * mode) for sign in (-1, 0, 1)]
+            scores = [_sharpness(frame, blur * width_px) for frame in station.look_at_each(trials, window)]
+            shifts.append(step * _best_shift(*scores))
+            terms += shifts[-1] * mode
+        if not blur and np.linalg.norm(shifts) < SETTLED_RAD:
+            break
+    else:
+        raise failure(
+            "The focus never settled. Check that the laser and the bench are steady, and settle_ms long enough."
+        )
+    after, before = station.look_at_each([partial(_levels, station, one) for one in (terms, start)], window)
+    gain = float((after.max() - np.median(after)) / max(before.max() - np.median(before), 1e-3))
+    phase = patterns.zernike(station.shape, terms.tolist()).numpy()
+    return Outcome(
+        f"The correction is {phase.std():.2f} rad RMS, in {len(terms)} terms. The focus is {gain:.1f} times as bright.",
+        {"zernike": terms.round(4).tolist(), "peak_gain": gain},
+        {"before": before, "after": after, "phase": phase},
+    )

@@ -1,0 +1,1 @@
+"""holoserve calibrate and holoserve capture."""

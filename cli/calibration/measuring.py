@@ -1,0 +1,110 @@
+"""Running a procedure with a server and a camera."""
+
+import contextlib
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from holoserve.calibration.cameras import open_camera
+from holoserve.calibration.procedures.crosstalk import measure_crosstalk
+from holoserve.calibration.procedures.mapping import measure_mapping
+from holoserve.calibration.procedures.response import measure_response, response_from_readings
+from holoserve.calibration.procedures.settling import measure_settling
+from holoserve.calibration.procedures.station import Outcome, Station, failure
+from holoserve.calibration.procedures.wavefront import measure_wavefront
+from holoserve.calibration.records import FORMAT_VERSION, Conditions, Record
+from holoserve.calibration.response import direction
+from holoserve.cli.calibration.applying import apply_record
+from holoserve.cli.lasers import laser_index
+from holoserve.cli.outputs import check_suffix, write_picture
+from holoserve.clients import Client, HoloserveError
+from holoserve.optics.levels import Levels
+from holoserve.pipeline.remote_rig import RemoteRig
+
+PROCEDURES: dict[str, Callable[..., Outcome]] = {
+    "settling": measure_settling,
+    "response": measure_response,
+    "wavefront": measure_wavefront,
+    "mapping": measure_mapping,
+    "crosstalk": measure_crosstalk,
+}
+
+
+@contextlib.contextmanager
+def _station(client: Client, remote: RemoteRig, laser: int, camera_name: str) -> Iterator[Station]:
+    rig, stated = remote.rig, remote.rig.calibration
+
+    def show(levels: Levels, settled: bool) -> None:
+        # The same on every plane, so that it also stands still where colours take turns.
+        receipt = client.show_levels(np.broadcast_to(levels, rig.shape), "settled" if settled else "presented")
+        if receipt.state != ("settled" if settled else "presented"):
+            raise failure("Another client replaced a pattern.")
+
+    with contextlib.closing(open_camera(camera_name, partial(client.capture, laser))) as camera:
+        response = remote.calibrations.responses(rig)[laser]
+        station = Station(show, camera, rig.panel, rig.beams[laser], response, flipped_axes=rig.flipped_axes)
+        station.zernike = rig.each(stated.zernike, ())[laser]
+        if name := rig.each(stated.wavefront, "")[laser]:
+            station.flatness = torch.from_numpy(remote.calibrations.maps[name].radians(direction(response)))
+        yield station
+
+
+def _run(client: Client, remote: RemoteRig, laser: int, options: Namespace) -> Outcome:
+    if getattr(options, "readings", None):
+        return response_from_readings(options.readings, options.held_level, remote.rig.level_count)
+    procedure = PROCEDURES[options.procedure]
+    procedure = partial(procedure, order=options.order) if "order" in options else procedure
+    with _station(client, remote, laser, options.camera) as station, client.hold():
+        try:
+            with tqdm(desc=options.procedure, unit=" frames", mininterval=0.5) as progress:
+                station.on_frame = progress.update
+                return procedure(station)
+        finally:  # most of the patterns focus the whole laser
+            with contextlib.suppress(HoloserveError):
+                client.blank()
+
+
+def calibrate(options: Namespace) -> None:
+    from holoserve.cli.calibration.plots import plot  # a missing extra is found before the measuring
+
+    if options.output:
+        check_suffix(options.output, ".json")
+        options.output.parent.mkdir(parents=True, exist_ok=True)
+    with Client(options.connect, options.timeout_s) as client:
+        remote, described = RemoteRig.of(client.calibration()), client.status()["rig"]
+        rig, now = remote.rig, datetime.now().astimezone()
+        laser = laser_index(rig, options.laser)
+        outcome, wavelength_nm = _run(client, remote, laser, options), rig.slm.wavelengths_nm[laser]
+        setting = (
+            now.isoformat(timespec="seconds"),
+            version("holoserve"),
+            options.camera or "power meter",
+            wavelength_nm,
+        )
+        conditions = Conditions(*setting, rig.slm.width, rig.slm.height, rig.level_count, described)
+        record = Record(FORMAT_VERSION, options.procedure, outcome.summary, outcome.results, conditions)
+        path = options.output or Path(f"{options.procedure}-{wavelength_nm:.0f}nm-{now:%Y%m%d-%H%M%S}.json")
+        print(outcome.summary)
+        record.write(path)
+        plot(path.with_suffix(".png"), record, outcome.readings)
+        print(f"Wrote {path} and {path.with_suffix('.png')}.")
+        if options.procedure != "mapping":
+            apply_record(client, Record.read(path))
+
+
+def capture(options: Namespace) -> None:
+    check_suffix(options.output, ".png")
+    with Client(options.connect, options.timeout_s) as client:
+        remote = RemoteRig.of(client.calibration())
+        with _station(client, remote, laser_index(remote.rig, options.laser), options.camera) as station, client.hold():
+            time.sleep(remote.rig.slm.settle_ms / 1e3)
+            frame = station.expose()
+    write_picture(options.output, np.rint(frame * 65535).astype(np.uint16))

@@ -1,0 +1,141 @@
+"""The sections of a rig file. docs/rig.md explains each key."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from holoserve.calibration.response import LEAST_STROKE, MOST_STROKE
+from holoserve.optics.crosstalk import WIDEST_PX
+from holoserve.optics.propagation import GUARD_PX
+
+WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
+LONGEST_CYCLE = 16
+MOST_ZERNIKE_TERMS = 66  # up to radial order 10
+
+Side = Annotated[int, Meta(ge=16, le=8192)]
+Millimetres = Annotated[float, Meta(gt=0, le=1e4)]
+Degrees = Annotated[float, Meta(ge=-90, le=90)]
+Number = Annotated[float, Meta(ge=-1e4, le=1e4)]
+Offset = Annotated[float, Meta(ge=-GUARD_PX, le=GUARD_PX)]
+Sigma = Annotated[float, Meta(ge=0, le=WIDEST_PX)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Slm(Section, frozen=True):
+    preset: str | None = None
+    width: Side = 1920
+    height: Side = 1080
+    pitch_um: Annotated[float, Meta(ge=0.5, le=1000)] = 8.0
+    wavelengths_nm: tuple[Annotated[float, Meta(ge=200, le=12_000)], ...] = (638.0, 520.0, 450.0)
+    settle_ms: Annotated[float, Meta(ge=0, le=5000)] = 100.0
+    refresh_hz: Annotated[float, Meta(ge=1, le=2000)] = 60.0
+    channel: Literal["rgb", "grey", "red", "green", "blue"] = "rgb"
+    bits: tuple[Annotated[str, Meta(pattern=r"^[RGB][0-7]\Z")], ...] = ()
+    colour_mode: Literal["planes", "sequential"] | None = None
+    colour_refreshes: Annotated[int, Meta(ge=1, le=600)] = 1
+    signal_width: Side | None = None
+    signal_height: Side | None = None
+    left: Annotated[int, Meta(ge=0)] = 0
+    top: Annotated[int, Meta(ge=0)] = 0
+    flip_x: bool = False
+    flip_y: bool = False
+    invert: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.wavelengths_nm) not in (1, 3):
+            raise ValueError("wavelengths_nm needs one entry or three")
+        if any(first <= second for first, second in pairwise(self.wavelengths_nm)):
+            raise ValueError("wavelengths_nm must be in the order red, green, blue")
+        if self.bits and not len(self.bits) == len(set(self.bits)) == 10:
+            raise ValueError('bits needs ten different places, from the highest bit, such as "R7"')
+        if self.left + self.width > (self.signal_width or self.width) or self.top + self.height > (
+            self.signal_height or self.height
+        ):
+            raise ValueError("the panel, at left and top, doesn't fit in signal_width and signal_height")
+        if len(self.wavelengths_nm) == 3 and (self.bits or self.channel != "rgb"):
+            if self.colour_mode is None:
+                raise ValueError(
+                    "this panel reads one channel, and there are three lasers. Give one entry in wavelengths_nm, or "
+                    'colour_mode = "sequential" to show them in turn, or "planes" if it does read R, G and B'
+                )
+            if self.bits and self.colour_mode == "planes":
+                raise ValueError('ten bits fill R, G and B, so three lasers need colour_mode = "sequential"')
+
+
+class Optics(Section, frozen=True):
+    iris: Annotated[float, Meta(ge=0.01, le=WIDEST_IRIS)] | None = None
+    iris_diameter_mm: Millimetres | None = None
+    focal_length_mm: Millimetres | None = None
+
+    def __post_init__(self) -> None:
+        if (self.iris_diameter_mm is None) != (self.focal_length_mm is None) or (self.iris and self.focal_length_mm):
+            raise ValueError("give either iris, or both iris_diameter_mm and focal_length_mm")
+
+
+class Steering(Section, frozen=True):
+    x_deg: Degrees = 0.0
+    y_deg: Degrees = 0.0
+
+
+class Colour(Section, frozen=True):
+    """Each list is empty, or has an entry for each laser. A pair is x, y."""
+
+    only: Literal["all", "red", "green", "blue"] = "all"
+    gain: tuple[Annotated[float, Meta(ge=0, le=1)], ...] = ()
+    offset_px: tuple[tuple[Offset, Offset], ...] = ()
+    focus_mm: tuple[Annotated[float, Meta(ge=-1e3, le=1e3)], ...] = ()
+    offset_deg: tuple[tuple[Degrees, Degrees], ...] = ()
+    focus_dioptres: tuple[Number, ...] = ()
+
+
+class EncoderSettings(Section, frozen=True):
+    name: Literal["shuffleresnet", "dpm", "orap"] = "shuffleresnet"
+    refine: Annotated[int, Meta(ge=0, le=100)] = 0
+    layout: Literal["bench", "paper"] = "bench"
+    start: Literal["mask", "smooth"] = "mask"
+    cycle: Annotated[int, Meta(ge=1, le=LONGEST_CYCLE)] = 1
+    masks: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name == "orap" and self.start == "smooth" and self.cycle > 1:
+            raise ValueError("a smooth start has no masks to cycle; set cycle to 1")
+
+
+class StatedResponse(Section, frozen=True, omit_defaults=True):
+    """In place of a file. With none of these, the panel is ideal."""
+
+    max_phase_pi: Annotated[float, Meta(ge=LEAST_STROKE / math.pi, le=MOST_STROKE / math.pi)] | None = None
+    two_pi_level: Annotated[float, Meta(gt=0)] | None = None
+    rows: tuple[tuple[int, Number], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if msgspec.structs.astuple(self).count(None) < 2:
+            raise ValueError("give only one of max_phase_pi, two_pi_level and rows")
+
+
+class Calibration(Section, frozen=True):
+    """Each list is empty, or has an entry for each laser."""
+
+    lut: tuple[Annotated[str, Meta(min_length=1)] | StatedResponse, ...] = ()
+    wavefront: tuple[str, ...] = ()
+    zernike: tuple[Annotated[tuple[Number, ...], Meta(max_length=MOST_ZERNIKE_TERMS)], ...] = ()
+    crosstalk_px: tuple[tuple[Sigma, Sigma], ...] = ()
+
+
+class Pattern(Section, frozen=True):
+    name: Literal["black", "grating", "lens", "vortex", "zernike", "dots", "ramp", "stripes", "f"] = "black"
+    period_px: Annotated[float, Meta(ge=2, le=1e6)] = 16.0
+    angle_deg: Number = 0.0
+    dioptres: Number = 1.0
+    charge: Annotated[int, Meta(ge=-100, le=100)] = 1
+    noll: Annotated[int, Meta(ge=1, le=MOST_ZERNIKE_TERMS)] = 4
+    radians: Number = 1.0
+    count: Annotated[int, Meta(ge=1, le=100)] = 8
+    level: Annotated[int, Meta(ge=0)] = 128

@@ -1,0 +1,194 @@
+"""Settling, holds, sequences, colours in turn, and vsync."""
+
+import contextlib
+import itertools
+import math
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from helpers import eventually, pipeline_of, refused, serving
+from physics import random_levels, scene
+
+from holoserve.calibration.bench import Bench
+from holoserve.clients import Client
+from holoserve.server import panel_operations, server
+from holoserve.server.displays.display import Display
+from holoserve.server.displays.refresh import Refresh, measure_refresh
+
+MONO, RGB, SHAPE = (1, 32, 48), (3, 32, 48), (3, 120, 200)
+HZ = 20  # slow enough for a busy test machine to keep up
+
+
+class ScannedPanel(Display):
+    """Its swaps wait for a refresh. It notes each one's number and first level, and stalls when told to."""
+
+    def __init__(self):
+        self.refresh, self.swaps, self.stalls = Refresh(HZ, vsync=True), [], {}
+
+    def swap(self, levels):
+        time.sleep(self.stalls.pop(int(levels[0, 0, 0]), 0) / HZ)
+        refresh = math.floor(time.perf_counter() * HZ) + 1
+        time.sleep(max(0, refresh / HZ - time.perf_counter()))
+        self.swaps.append((refresh, int(levels[0, 0, 0])))
+
+
+@contextlib.contextmanager
+def scanned(monkeypatch, pipeline):
+    panel = ScannedPanel()
+    monkeypatch.setattr(server, "open_display", lambda *arguments: panel)
+    with serving(pipeline) as address, Client(address) as client:
+        yield panel, client
+
+
+def flat(shape, *levels):
+    return np.broadcast_to(np.reshape(levels, (-1, 1, 1)), shape).astype(np.uint8)
+
+
+def test_a_thousand_settled_captures_on_a_lagging_bench_are_never_stale():
+    bench = Bench((64, 64), [520], 256, seed=3)
+    bench.latency_s, bench.relaxation_s = 0.006, 0.001
+    patterns = [np.tile(np.repeat([0, 110], width), (1, 64, 64))[..., :64].astype(np.uint8) for width in (4, 8, 64)]
+    with serving(pipeline_of((1, 64, 64), slm={"settle_ms": 13}), bench=bench) as address, Client(address) as client:
+
+        def stale(count, wait):
+            for index in itertools.islice(itertools.cycle(range(3)), count):
+                assert client.show_levels(patterns[index], wait).state == wait
+                yield np.abs(client.capture(exposure=5) - references[index]).max() > 25
+
+        references = [
+            client.show_levels(one) and (time.sleep(0.1) or client.capture(exposure=5).astype(int)) for one in patterns
+        ]
+        with client.hold():
+            assert sum(stale(1000, "settled")) == 0
+            assert sum(stale(60, "presented")) > 30  # the lag is real
+
+
+def test_a_hold_keeps_others_off_and_only_blank_overrules_it(client, address):
+    with Client(address) as other:
+        with client.hold():
+            client.show_levels(random_levels(SHAPE))
+            for intrude in (
+                lambda: other.show_levels(flat(SHAPE, 1)),
+                lambda: other.show_pattern("f"),
+                other.hold().__enter__,
+                lambda: other.configure(optics={"iris": 0.5}),
+            ):
+                with refused("held"):
+                    intrude()
+            assert other.status()["held"] and (other.snapshot() == random_levels(SHAPE)).all()
+        assert other.show_levels(flat(SHAPE, 1)).state == "presented"
+        with refused("hold_lost", "Repeat"), client.hold():
+            other.blank()
+            with refused("hold_lost"):  # it must not light the panel again unawares
+                client.show_levels(random_levels(SHAPE))
+        assert client.show_levels(random_levels(SHAPE)).state == "presented"
+
+
+def test_a_hold_begins_only_once_earlier_frames_have_landed(client, address, pipeline):
+    render = pipeline.render
+    pipeline.render = lambda *arguments: time.sleep(0.3) or render(*arguments)
+    with Client(address) as other:
+        other.show_levels(flat(SHAPE, 9), wait="accepted")
+        with client.hold():
+            assert (client.snapshot() == 9).all()
+
+
+def test_a_hold_outlasts_silence_and_ends_when_its_client_dies(client, address):
+    program = f"from holoserve.clients import Client\nwith Client({address!r}).hold(): print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        for _ in range(20):  # others come and go, and reuse each other's descriptors
+            with Client(address) as passer_by:
+                assert passer_by.status()["held"]
+        holder.kill()
+        eventually(lambda: not client.status()["held"], timeout_s=2)
+    assert client.show_levels(flat(SHAPE, 1)).state == "presented"
+
+
+def test_a_sequence_plays_in_order_for_whole_refreshes_and_reports_each_miss(monkeypatch):
+    with scanned(monkeypatch, pipeline_of(MONO)) as (panel, client), client.events(5) as events:
+        assert client.upload("levels", (flat(MONO, level) for level in (10, 11, 12, 13))) == 4
+        assert len(panel.swaps) == 1 and client.status()["frames"]["accepted"] == 0
+        panel.stalls[12] = 2.3
+        client.play(refreshes=3, repeats=2)
+        report = client.played()
+        starts = [next(group) for _, group in itertools.groupby(panel.swaps[1:], lambda swap: swap[1])]
+        assert [level for _, level in starts] == [10, 11, 12, 13] * 2
+        assert np.diff([refresh for refresh, _ in starts]).tolist() == [3, 5, 3, 3, 3, 3, 3]
+        assert (report.shown, report.finished, report.missed_refreshes, report.late) == (8, True, 2, [(1, 2)])
+        assert [event.index for event in itertools.islice(events, 6)] == [0, 0, 0, 1, 1, 1]
+        assert (client.snapshot() == 13).all() and client.status()["frames"]["presented"] == 8
+
+
+def test_a_sequence_is_encoded_like_single_frames_and_paced_without_vsync(client, pipeline, cpu_and_cuda):
+    pictures = [scene(120, 200, seed) for seed in range(3)]
+    client.upload("image", pictures, distance_mm=4)
+    start = time.monotonic()
+    client.play(refreshes=6)
+    assert not client.played().vsync and time.monotonic() - start > 17 / 60
+    assert (client.snapshot() == pipeline.encode("image", pictures[2], distance_mm=4)).all()
+
+
+def test_what_stops_or_refuses_a_sequence(client, address, monkeypatch):
+    frames = [flat(SHAPE, level) for level in range(3)]
+    with Client(address) as other:
+        client.upload("levels", frames)
+        for stop in (other.blank, lambda: client.show_levels(random_levels(SHAPE))):
+            client.play(repeats=10**6)
+            with refused("held", "sequence"):
+                other.show_levels(frames[0])
+            assert stop().state == "presented" and not client.played().finished and np.ptp(client.snapshot())
+        other.upload("levels", frames)
+        other.play(repeats=10**6)
+    eventually(lambda: not client.status()["playing"])
+    client.configure(optics={"iris": 0.5})
+    with refused("bad_sequence", "rig has changed"):
+        client.play()
+    monkeypatch.setattr(panel_operations, "SEQUENCE_BYTES", 2 * frames[0].nbytes)
+    with refused("too_large", "2 frames"):
+        client.upload("levels", frames)
+    with refused("bad_sequence"):  # never a part of one
+        client.play()
+
+
+def test_colours_take_turns_under_a_fast_stream_and_the_event_is_right_after_a_missed_refresh(monkeypatch):
+    pipeline = pipeline_of(RGB, slm={"channel": "green", "colour_mode": "sequential"})
+    with scanned(monkeypatch, pipeline) as (panel, client), client.events(5) as events:
+        first, done = client.show_levels(flat(RGB, 10, 11, 12)).frame, threading.Event()
+        panel.stalls[11] = 1.3
+        threading.Timer(0.8, done.set).start()
+        while not done.wait(0.01):
+            client.show_levels(flat(RGB, 10, 11, 12), wait="accepted")
+        swaps = [swap for swap in panel.swaps if swap[1] in (10, 11, 12)]
+        heard = list(itertools.islice((event for event in events if event.frame >= first), len(swaps)))
+        assert [event.laser for event in heard] == [level - 10 for _, level in swaps]
+        assert all((after.laser - before.laser) % 3 == 1 for before, after in itertools.pairwise(heard))
+        gaps = np.diff([refresh for refresh, _ in swaps])
+        assert gaps.max() > 1 and [event.missed for event in heard[1:]] == (gaps - 1).tolist()
+        signal = client.snapshot("signal")
+        assert signal[1, 0, 0] in (10, 11, 12) and not signal[[0, 2]].any()
+        client.configure(colour={"only": "blue"})
+        alone = client.blank().frame
+        assert {event.laser for event in itertools.islice((one for one in events if one.frame == alone), 4)} == {2}
+
+
+def test_the_events_end_when_the_server_stops():
+    with serving(pipeline_of(MONO)) as address, Client(address) as client:
+        events = client.events(5)
+        frame = client.blank().frame
+    with events:
+        assert [(event.frame, event.laser) for event in events] == [(frame, None)]
+
+
+@pytest.mark.parametrize("swap", ["waits", "returns at once", "is merely slow"])
+def test_vsync_is_measured(swap):
+    swaps = {
+        "waits": lambda: time.sleep(0.02 - time.perf_counter() % 0.02),
+        "returns at once": lambda: time.sleep(0.001),
+        "is merely slow": lambda: time.sleep(0.02),
+    }
+    assert measure_refresh(swaps[swap], 50, 60).vsync == (swap == "waits")
