@@ -27,7 +27,7 @@ class BenchCamera:
 
     def position(self, tilts: NDArray[np.float64], wavelength_nm: float) -> NDArray[np.float64]:
         """The rows and columns where light of these (n, 2) cycles a pixel, down and across, comes to a focus."""
-        return tilts @ self._matrix.T * (wavelength_nm / self._longest_nm) + self._zero_order
+        return np.asarray(tilts @ self._matrix.T * (wavelength_nm / self._longest_nm) + self._zero_order)
 
     def far_field(self, light: Tensor, wavelength_nm: float) -> Tensor:
         """The intensity at each pixel, with 1 for the whole laser in a perfect spot."""

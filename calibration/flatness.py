@@ -61,7 +61,7 @@ def _picture_turns(path: Path, panel: Shape, signal: VideoSignal) -> NDArray[np.
         if colours.shape[:2] == signal.shape
         else colours[..., 0]
     )
-    return grey / 256
+    return np.asarray(grey / 256)
 
 
 def _santec_turns(path: Path, panel: Shape) -> NDArray[np.float64]:
@@ -75,7 +75,7 @@ def _santec_turns(path: Path, panel: Shape) -> NDArray[np.float64]:
         raise ValueError(f"its rows must be numbered in order, and have {panel[1]} levels after that")
     if (table % 1).any() or not 0 <= table[:, 1:].min() <= table[:, 1:].max() < SANTEC_TURN:
         raise ValueError(f"it must hold whole numbers from 0 to {SANTEC_TURN - 1}")
-    return table[:, 1:] / SANTEC_TURN
+    return np.asarray(table[:, 1:] / SANTEC_TURN)
 
 
 def read_flatness(path: Path, panel: Shape, signal: VideoSignal) -> Flatness:

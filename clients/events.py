@@ -14,13 +14,15 @@ class Subscription:
 
     def __init__(self, address: str, timeout_s: float | None, newest_only: bool) -> None:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self._socket.linger, self._socket.conflate, self._socket.ipv6 = 0, newest_only, "[" in address
+        for option, value in ((zmq.LINGER, 0), (zmq.CONFLATE, newest_only), (zmq.IPV6, "[" in address)):
+            self._socket.set(option, value)
         self._socket.subscribe("")
         self._timeout_s = timeout_s
-        with self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED) as monitor:
-            self._socket.connect(address)
-            connected = monitor.poll(5000)
-            self._socket.disable_monitor()
+        monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        self._socket.connect(address)
+        connected = monitor.poll(5000)
+        self._socket.disable_monitor()
+        monitor.close()
         if not connected:
             self.close()
             raise HoloserveError("timeout", f"No events at {address}. Give the server --events with an open port.")

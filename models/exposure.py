@@ -67,6 +67,7 @@ class SmoothExposure:
     def follow(self, reading: Tensor) -> Tensor:
         """`reading` holds the full scale that suits the whole frame, and the least that suits it without its specks."""
         wanted, body = reading.clone()
+        full_scale: Tensor
         full_scale, first, brightest_body = self._state or reading.new_zeros(3)
         first, brightest_body = torch.where(first > 0, first, wanted), brightest_body.maximum(body)
         # It only ever takes back what it gave to a speck, so it stands still while the scene itself is darker.

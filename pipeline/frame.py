@@ -71,7 +71,7 @@ class FrameChecker:
             )
         array = self._on_device(source)
         if kind == "field":
-            field = (array.cfloat() if array.is_complex() else _from_halves(array)).view(wanted)
+            field = (array.to(torch.complex64) if array.is_complex() else _from_halves(array)).view(wanted)
             peaks = self.passes.row_peaks(field)
             return Frame(kind, field, scale, peaks=peaks, peak=peaks.max().to("cpu", non_blocking=True))
         if kind == "phase":

@@ -84,7 +84,7 @@ class Pipeline:
     def idle_levels(self) -> Levels:
         """The rig's idle pattern."""
         levels = self.encode(*pattern_input(self.rig.idle, self.rig))
-        return levels.reshape(-1, *self.rig.shape)[0]
+        return levels[0] if levels.ndim > 3 else levels
 
     def warm_up(self) -> None:
         """Make the first real frame as fast as the rest."""

@@ -55,7 +55,7 @@ def load_rig(path: str | Path) -> Rig:
 
 def save_changes(path: Path, before: Rig, after: Rig) -> list[str]:
     """Write the keys that differ, and return their names. Comments, and edits to other keys, stay as they are."""
-    text, spellings = _read(path), {}
+    text, spellings = _read(path), dict[str, str]()
     with_paths(_parse(text, path), lambda name: spellings.setdefault(_beside(path, name), name))
     old, new = (with_paths(rig, lambda name: spellings.get(name, name)) for rig in (before, after))
     document, changed = tomlkit.parse(text), []

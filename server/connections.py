@@ -12,7 +12,7 @@ class Connections:
     def __init__(self, socket: zmq.Socket[bytes]) -> None:
         for name, value in KEEPALIVE.items():
             setattr(socket, name, value)
-        self.monitor = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        self.monitor: zmq.Socket[bytes] = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._clients: dict[int, bytes | None] = {}  # by descriptor; None until it has spoken
         self._departed: list[bytes] = []
 
@@ -30,7 +30,7 @@ class Connections:
         return [client for client in departed if client not in self._clients.values()]
 
     def _catch_up(self) -> None:
-        while self.monitor.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+        while self.monitor.poll(0):
             event = recv_monitor_message(self.monitor)
             if client := self._clients.pop(event["value"], None):
                 self._departed.append(client)

@@ -137,8 +137,8 @@ class Dim(Passes):
 
 
 class Coarse(Passes):
-    def _store(self, real, imaginary, quantiser, levels):
-        super()._store(real, imaginary, quantiser, levels)
+    def _store(self, planes, quantiser, levels):
+        super()._store(planes, quantiser, levels)
         levels &= 0xF0
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from holoserve.calibration.procedures.spots import centre
 from holoserve.calibration.procedures.station import Outcome, Station, failure
 from holoserve.optics import patterns
+from holoserve.optics.levels import Floats
 
 TILTS = (-0.083, -0.037, 0.041, 0.079)  # cycles a pixel, on each axis. None lies on another's ghost
 WORST_MISS = 0.01  # of the grid's size
@@ -18,7 +19,7 @@ def measure_mapping(station: Station) -> Outcome:
         np.array(list(itertools.product(TILTS, repeat=2))),
         patterns.zernike(station.shape, station.zernike),
     )
-    frames = []
+    frames: list[Floats] = []
     for tilt in tilts:
         station.show(station.levels_for(patterns.grating(station.shape, tuple(tilt)) + correction), True)
         frames.append(station.capture() if frames else station.expose())

@@ -44,7 +44,7 @@ def fit_response(held: Numbers, swept: Numbers, powers: Numbers) -> Outcome:
         return np.asarray(powers.mean() + shape * (shape @ powers) / (shape @ shape + 1e-12))
 
     def misfit(steps: Numbers) -> Numbers:
-        return np.r_[predicted(steps) - powers, STIFFNESS * np.diff(steps / np.diff(places), 2) / math.tau]
+        return np.concatenate([predicted(steps) - powers, STIFFNESS * np.diff(steps / np.diff(places), 2) / math.tau])
 
     guesses = itertools.product(np.arange(LEAST_STROKE, MOST_STROKE, 0.6 * math.pi), (0.7, 1, 1.6))
     starts = sorted((np.diff(stroke * places**bend) for stroke, bend in guesses), key=lambda one: misfit(one).std())
@@ -73,7 +73,7 @@ def measure_response(station: Station) -> Outcome:
     # Where one held level is blind, at a peak or a null, another is at its steepest.
     pairs = list(itertools.product((0, round(0.6 * level), level), sweep))
     # Shifting the stripes flips the sign of their beat with the zero order's wings.
-    patterns = [partial(stripes, station, *pair, shifted) for pair in pairs for shifted in (False, True)]
+    patterns = [partial(stripes, station, one, other, shifted) for one, other in pairs for shifted in (False, True)]
     powers = np.array([frame.sum(dtype=float) for frame in station.look_at_each(patterns, orders)])
     held, swept = np.array(pairs, float).T
     return fit_response(held, swept, powers.reshape(-1, 2).sum(1))

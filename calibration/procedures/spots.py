@@ -36,7 +36,7 @@ def find_stripe_orders(station: Station, extra_wait_s: float = 0) -> tuple[NDArr
         station.show(stripes(station, 0, level), True)
         time.sleep(extra_wait_s)
 
-    tried, frames = [round(share * len(station.response)) for share in (0.35, 0.2, 0.5, 0.7, 0)], []
+    tried, frames = [round(share * len(station.response)) for share in (0.35, 0.2, 0.5, 0.7, 0)], list[Floats]()
     for level in tried:
         show(level)
         frames.append(station.capture() if frames else station.expose())

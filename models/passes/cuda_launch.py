@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numba
@@ -12,7 +13,7 @@ from torch import Tensor
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 needs it, and NumPy 2.5 dropped it
 
-cuda: Any = __import__("numba.cuda").cuda
+cuda: Any = import_module("numba.cuda")
 SIMULATED: bool = numba.config.ENABLE_CUDASIM  # type: ignore[attr-defined]
 PIXEL_BLOCK = (128, 2)  # threads across and down
 

@@ -27,6 +27,10 @@ Masker = Callable[[Tensor, Tensor, Tensor], Tensor]
 NetworkLoader = Callable[[OnnxModel, Shape, torch.device], Callable[[Tensor], Tensor]]
 
 
+def _planes(field: Tensor) -> Tensor:
+    return torch.view_as_real(field).permute(2, 0, 1)
+
+
 class Passes:
     """One encoder's passes. `fault` is set when light that isn't finite is stored, and stays so until cleared."""
 
@@ -56,11 +60,11 @@ class Passes:
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         """Store the phase of (H, W) `light`, which is used up, plus the even and odd rows of `carrier`."""
-        self._store(*torch.view_as_real(add_rows_(light, carrier)).unbind(-1), quantiser, levels)
+        self._store(_planes(add_rows_(light, carrier)), quantiser, levels)
 
     def store_planes(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         """Store the phase of a network's (2, H, W) Re and Im, less any padding."""
-        self._store(*planes[:, : levels.shape[0], : levels.shape[1]].float(), quantiser, levels)
+        self._store(planes[:, : levels.shape[0], : levels.shape[1]].float(), quantiser, levels)
 
     def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
         """Store the levels that crosstalk will blur into these slices of a turn. `table` spans the whole stroke."""
@@ -69,10 +73,10 @@ class Passes:
 
     def load_planes(self, field: Tensor, gain: Tensor, planes: Tensor) -> None:
         """Fill a network's (2, H, W) Re and Im, less any padding."""
-        planes[:, : field.shape[0], : field.shape[1]] = torch.view_as_real(saturated(field * gain)).permute(2, 0, 1)
+        planes[:, : field.shape[0], : field.shape[1]] = _planes(saturated(field * gain))
 
     def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        self._store(*torch.view_as_real(double_phase_light(field * gain)).unbind(-1), quantiser, levels)
+        self._store(_planes(double_phase_light(field * gain)), quantiser, levels)
 
     def network(self, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
         """The fastest way to run this model without TensorRT, and its name."""
@@ -107,6 +111,7 @@ class Passes:
 
         return refine
 
-    def _store(self, real: Tensor, imaginary: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+    def _store(self, planes: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+        real, imaginary = planes
         self.fault |= ~(real.sum() + imaginary.sum()).isfinite()
         levels.copy_(quantiser.levels(imaginary.atan2(real).mul_(TURN / math.tau).add_(MID_STROKE).int()))
