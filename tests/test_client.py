@@ -94,7 +94,7 @@ def test_importing_the_client_loads_nothing_heavy():
     assert "zmq" in loaded and not {"torch", "numba", "scipy", "PIL", "pyglet", "onnxruntime"} & set(loaded)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/timing.md"])
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with serving(make_pipeline((3, 1080, 1920))) as address, Client(address) as client:

@@ -65,6 +65,7 @@ def test_the_cuda_kernels_compile_to_single_precision_in_registers(capability, m
     compiled = {}
 
     def compile_only(kernel, blocks, threads, arguments):
+        assert threads[0] * threads[1] <= 256  # such a block launches however many registers it takes
         signature = tuple(map(numba.typeof, arguments))
         if kernel not in compiled:
             compiled[kernel] = numba.cuda.compile_ptx(kernel.py_func, signature, cc=capability, fastmath=True)[0]

@@ -20,7 +20,7 @@ class SimulatedCamera:
     exposure: float = 1.0
 
     def capture(self) -> Floats:
-        return self.bench_capture(self.exposure, self.plane).astype(np.float32) / 255
+        return np.asarray(self.bench_capture(self.exposure, self.plane) / 255, np.float32)
 
     def scale_exposure(self, factor: float) -> None:
         self.exposure = min(self.exposure * factor, 1e6)

@@ -10,7 +10,7 @@ from holoserve.models.passes.cuda_launch import SIMULATED, cuda, cuda_kernel, de
 from holoserve.models.passes.cuda_pixels import Array
 from holoserve.models.passes.pixels import Pair, f32
 
-SIDE = 4 if SIMULATED else 32  # of the one block, which is square. The simulator's threads are Python's
+SIDE = 4 if SIMULATED else 16  # of the one block. More might not get registers; the simulator's threads are Python's
 THREADS = SIDE * SIDE
 SHARED = THREADS + SIDE
 MOST_STEPS, CLOSE_ENOUGH = 40, 2e-3  # convergence is quadratic, so a step this small leaves about its square
