@@ -27,7 +27,7 @@ def with_paths(rig: Rig, change: Callable[[str], str]) -> dict[str, Any]:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise HoloserveError("bad_rig", f"Can't read the rig file {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
@@ -70,7 +70,7 @@ def save_changes(path: Path, before: Rig, after: Rig) -> list[str]:
                     table[key] = tomlkit.value(_inline(value))
     _parse(text := tomlkit.dumps(document), path)
     with replacing(path.resolve()) as scratch:
-        scratch.write_bytes(text.encode())
+        scratch.write_text(text, "utf-8")
         shutil.copymode(path, scratch)
     return changed
 

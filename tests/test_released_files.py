@@ -5,12 +5,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, run
+from helpers import ROOT, run, serving
 from physics import far_intensity, field_of, field_psnr, scene
 
+from holoserve.calibration.records import Record
+from holoserve.cli.calibration.applying import apply_record
+from holoserve.clients import Client
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.training.checkpoint import Run
 from holoserve.pipeline import Pipeline, load_rig
+from holoserve.pipeline.remote_rig import RemoteRig
 
 FOLDER = ROOT / "tests/released/1"
 FIELD = field_of(scene(48, 64))[1:2]
@@ -40,3 +44,15 @@ def test_the_command_that_made_a_version_1_checkpoint_still_resumes_it(tmp_path)
     recipe = Run.load(shutil.copy(FOLDER / "checkpoint.pt", tmp_path)).recipe
     result = run("train", "--iris", recipe.iris, "--steps", recipe.steps, "-o", tmp_path / "checkpoint.pt")
     assert f"from step {recipe.steps}" in result.stdout and Run.load(tmp_path / "checkpoint.pt").recipe == recipe
+
+
+def test_version_1_measurements_load_to_the_rig_that_was_saved_with_them():
+    folder = FOLDER.with_name("2")
+    saved = load_rig(folder / "rig.toml")
+    bare = saved.without("calibration").merged(slm={"settle_ms": 100})
+    with serving(Pipeline(bare, "cpu")) as address, Client(address) as client:
+        for name in ("settling", "response", "wavefront", "crosstalk"):
+            apply_record(client, Record.read(folder / f"{name}.json"))
+        assert RemoteRig.of(client.calibration()).rig == saved
+    assert saved.calibration.crosstalk_px == ((0.399, 0.398),)
+    assert Record.read(folder / "mapping.json").results["zero_order_px"] == pytest.approx([154.74, 143.48], abs=0.01)

@@ -18,6 +18,10 @@ def test_a_file_from_notepad_opens(tmp_path):
     assert load(tmp_path, "\ufeffversion = 1\r\n[slm]\r\nwidth = 64 # \u00b5\r\n").shape == (3, 1080, 64)
 
 
+def test_a_file_with_old_line_ends_opens(tmp_path):
+    assert load(tmp_path, "[slm]\rwidth = 64\r").shape == (3, 1080, 64)
+
+
 def test_one_hole_serves_all_lasers():
     rig = Rig().merged(optics={"iris_diameter_mm": 7.875, "focal_length_mm": 200})
     assert [beam.iris for beam in rig.beams] == pytest.approx([0.4937, 0.6058, 0.7], abs=1e-4)

@@ -57,14 +57,18 @@ def _double_phase_rows(
     first: int, last: int, field: Field, gain: np.complex64, calibration: Calibration, levels: Levels
 ) -> None:
     steps = np.empty(field.shape[1], np.int32)
+    real, imaginary = np.empty(len(steps), np.float32), np.empty(len(steps), np.float32)
     signs = np.ones(len(steps) + 1, np.float32)
     signs[1::2] = -1
     for y in range(first, last):
         row, sign = field[y].view(np.float32), signs[y % 2 :]
+        # As one loop, its chain of roots and divisions is too long for the CPU to overlap with the next pixels'.
         for x in range(len(steps)):
-            steps[x] = pixels.phase_steps(
-                pixels.double_phase(pixels.times((row[2 * x], row[2 * x + 1]), gain), sign[x])
-            )
+            real[x], imaginary[x] = pixels.times((row[2 * x], row[2 * x + 1]), gain)
+        for x in range(len(steps)):
+            real[x], imaginary[x] = pixels.double_phase((real[x], imaginary[x]), sign[x])
+        for x in range(len(steps)):
+            steps[x] = pixels.phase_steps((real[x], imaginary[x]))
         store_row(steps, calibration, y, 0, levels)
 
 
