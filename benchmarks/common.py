@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from holoserve.cli.inputs import list_pictures, read_picture
+from holoserve.cli.files.pictures import list_pictures, read_picture
 from holoserve.optics.pictures import linear_light
 from holoserve.pipeline.evaluation.comparison import covering
 

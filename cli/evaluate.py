@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from holoserve.cli.inputs import list_pictures, read_picture
+from holoserve.cli.files.pictures import list_pictures, read_picture
 from holoserve.cli.plots import plot_brightness, plot_crops
 from holoserve.pipeline import Rig, load_rig
 from holoserve.pipeline.evaluation.comparison import BRIGHTNESSES, PAPER_BRIGHTNESS, Comparison

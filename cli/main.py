@@ -12,13 +12,15 @@ EXTRAS = {
     "onnxscript": "train",
     "torchmetrics": "evaluate",
     "matplotlib": "calibrate",
+    "av": "video",
+    "pymatreader": "matlab",
     "cv2": "opencv",
     "slmsuite": "slmsuite",
 }
 
 
-def main() -> int:
-    options = build_parser().parse_args()
+def main(arguments: list[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
     # Read when torch loads. Its idle threads would otherwise spin on the cores that the next stage needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.basicConfig(format="%(message)s")

@@ -36,7 +36,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _seconds(text: str) -> float:
+def _number(text: str) -> float:
     if not re.fullmatch(r"\d*\.?\d+", text) or not 0 < float(text) <= 600:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and up to 600")
     return float(text)
@@ -104,8 +104,17 @@ def build_parser() -> argparse.ArgumentParser:
     laser.add_argument("--laser", choices=("red", "green", "blue"), help="the one that is on, of three")
     connect.add_argument("--connect", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
     connect.add_argument("--timeout-s", type=_positive, default=10, metavar="S", help="default: %(default)s")
-    source.add_argument("file", type=Path, metavar="FILE", help="a picture, or an array saved by numpy.save")
+    source.add_argument("file", type=Path, metavar="FILE", help="a picture, .npy, .npz or .mat, or a folder of them")
     source.add_argument("--as", dest="kind", choices=get_args(Kind), help="what the file holds")
+    source.add_argument("--variable", metavar="NAME", help="which of the file's arrays")
+    source.add_argument("--phase", type=Path, metavar="FILE", help="a phase, for which the first file is the amplitude")
+    source.add_argument("--phase-variable", metavar="NAME")
+    source.add_argument("--depth", type=Path, metavar="FILE", help="a depth map for the picture")
+    source.add_argument("--depth-variable", metavar="NAME")
+    source.add_argument(
+        "--depth-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="of a map of grey levels"
+    )
+    source.add_argument("--depth-unit", choices=("mm", "dioptres"), help="default: mm")
     source.add_argument("--distance-mm", type=float, metavar="Z", help="where a picture is in focus (default: 10)")
     source.add_argument("--full-scale", type=_full_scale, metavar="A", help="the amplitude that gets all the light")
 
@@ -122,13 +131,19 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--events", metavar="ADDRESS", help="where swaps are published (default: any free port)")
     serve.add_argument("--bench", type=_whole, nargs="?", const=0, metavar="SEED", help="simulate a faulty bench")
 
-    send = command("remote:send", "show a file on a running server", source, connect)
+    send = command("send:send", "show a file on a running server, or play a video or a folder", source, connect)
+    send.add_argument("--fps", type=_number, metavar="N", help="default: the video's own, or 10 for a folder")
+    send.add_argument("--loop", action="store_true", help="play until Ctrl-C")
     send.add_argument("--wait", choices=get_args(Wait), default="presented", help="default: %(default)s")
     encode = command("encode:encode", "turn a file into grey levels, with no server", source, rig)
-    encode.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=".npy, .png or .bmp")
+    encode.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help=".npy, .png or .bmp, or a folder"
+    )
+    encode.add_argument("--format", choices=("png", "bmp", "npy"), help="for a folder (default: png)")
     encode.add_argument("--signal", action="store_true", help="write the video signal's bytes, not the levels")
     simulate = command("encode:simulate", "reconstruct the light of a saved phase map", rig_file)
-    simulate.add_argument("file", type=Path, metavar="FILE", help="a picture of levels, or .npy")
+    simulate.add_argument("file", type=Path, metavar="FILE", help="a picture of levels, .npy, .npz or .mat")
+    simulate.add_argument("--variable", metavar="NAME", help="which of the file's arrays")
     simulate.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png")
     simulate.add_argument("--as", dest="kind", choices=("levels", "phase"), default="levels", help="default: levels")
     simulate.add_argument("--distance-mm", type=_distance, default=10, metavar="Z", help="default: %(default)s")
@@ -155,7 +170,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     bench = command("bench:bench", "time the encoders on the device, and streams through a server", rig)
     bench.add_argument("--screen", metavar="NAME_OR_INDEX", help="count missed refreshes there; shutter the laser")
-    bench.add_argument("--seconds", type=_seconds, default=1.0, metavar="S", help="for each row (default: %(default)s)")
+    bench.add_argument("--seconds", type=_number, default=1.0, metavar="S", help="for each row (default: %(default)s)")
     bench.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
 
     train = command("train:train", "train ShuffleResnet; the same command again resumes")

@@ -6,16 +6,8 @@ import tomllib
 from argparse import Namespace
 from typing import Any
 
-from holoserve.cli.inputs import read_input
 from holoserve.cli.parser import PATTERN_OPTIONS
 from holoserve.clients import Client, HoloserveError
-
-
-def send(options: Namespace) -> None:
-    kind, array, settings = read_input(options)
-    with Client(options.connect, options.timeout_s) as client:
-        receipt = client.show(kind, array, wait=options.wait, **settings)
-    print(f"frame {receipt.frame} {receipt.state}")
 
 
 def pattern(options: Namespace) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from holoserve.cli.inputs import list_pictures, read_picture
+from holoserve.cli.files.pictures import list_pictures, read_picture
 from holoserve.cli.lasers import laser_index
 from holoserve.cli.outputs import check_suffix
 from holoserve.models.networks.network import MOST_STAGES

@@ -55,9 +55,13 @@ class Client:
         depth_mm: ArrayLike | None = None,
         full_scale: FullScale | None = None,
         wait: Wait = "presented",
+        *,
+        depth_dioptres: ArrayLike | None = None,
+        bottom_up: bool = False,
     ) -> Receipt:
         """Show an sRGB (H, W), (H, W, 3) or (H, W, 4) picture, at one distance (10 mm) or with a depth a pixel."""
-        return self.show("image", picture, distance_mm=distance_mm, depth_mm=depth_mm, full_scale=full_scale, wait=wait)
+        place = {"distance_mm": distance_mm, "depth_mm": depth_mm, "depth_dioptres": depth_dioptres}
+        return self.show("image", picture, **place, bottom_up=bottom_up, full_scale=full_scale, wait=wait)
 
     def show_phase(self, radians: ArrayLike, wait: Wait = "presented") -> Receipt:
         """Calibrate and show a phase map, without an encoder."""

@@ -34,11 +34,15 @@ class Sender:
         self.slots = LeasedSlots(connection, shared_memory)
         self.transport: Transport | None = None
 
-    def send(self, kind: Kind, array: ArrayLike, depth_mm: ArrayLike | None = None, **options: Any) -> dict[str, Any]:
+    def send(self, kind: Kind, array: ArrayLike, **options: Any) -> dict[str, Any]:
         arrays = [as_array(array, kind)]
-        if depth_mm is not None:
-            arrays.append(as_array(depth_mm, "image"))
-            check_depth(arrays[0].shape, arrays[1])
+        for unit in ("mm", "dioptres"):
+            if (depth := options.pop(f"depth_{unit}", None)) is not None:
+                if len(arrays) > 1:
+                    raise HoloserveError("bad_request", "Give depth_mm or depth_dioptres, not both.")
+                arrays.append(as_array(depth, "image"))
+                check_depth(arrays[0].shape, arrays[1])
+                options["depth_unit"] = unit
         show = _show_header(kind, arrays, options)
         try:
             return self._send_frame(show, arrays)

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 
 from holoserve.optics.beam import Beam
-from holoserve.optics.fourier import filter_
+from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.propagation import pad, padded_shape, propagate, transfer_function
-
-MAX_LAYERS = 8
 
 
 @dataclass(frozen=True)
@@ -19,15 +17,14 @@ class Layers:
     index: Tensor | None = None  # (H, W): each pixel's layer, where there are several
 
 
-def slice_depth(depth_mm: Tensor) -> Layers:
+def slice_depth(depth_mm: Tensor, most_layers: int) -> Layers:
     """Cut the range of an (H, W) depth map into equal slices. Each one in use is a layer at its pixels' mean depth."""
     least, most = torch.stack(depth_mm.aminmax()).tolist()
-    slices = ((depth_mm - least) * ((MAX_LAYERS - 1) / max(most - least, 0.1))).round_().long()
+    slices = ((depth_mm - least) * ((most_layers - 1) / max(most - least, 0.1))).round_().long()
     counts = slices.flatten().bincount()
     means = (slices.flatten().bincount(depth_mm.flatten().double()) / counts)[counts > 0]
-    # Far finer than the depth of focus, and coarse enough for a moving scene to reuse its transfer functions.
-    distances_mm = tuple(round(mean, 1) for mean in means.tolist())
-    return Layers(distances_mm, ((counts > 0).cumsum(0) - 1).float()[slices])
+    distances_mm = tuple(round(mean, 2) for mean in means.tolist())
+    return Layers(distances_mm, ((counts > 0).cumsum(0) - 1).float()[slices] if len(distances_mm) > 1 else None)
 
 
 def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
@@ -38,10 +35,11 @@ def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
     shape = rows, columns = amplitude.shape[0], amplitude.shape[1]
     grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
     # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
-    field, device = pad(amplitude, grid), amplitude.device
+    field = pad(amplitude, grid)
     source, unmoved = field[:rows, :columns].clone(), replace(beam, offset_px=(0, 0))
+    transfer = fresh_field(grid, amplitude.device)  # made anew for each step, since depths change as a scene moves
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        field = filter_(field, transfer_function(grid, shape, unmoved, round(here_mm - behind_mm, 1), device))
+        field = filter_(field, transfer_function(shape, unmoved, here_mm - behind_mm, transfer))
         window = field[:rows, :columns]
         torch.where(layers.index >= layer, source, window, out=window)
-    return filter_(field, transfer_function(grid, shape, beam, -distances_mm[-1], device))[:rows, :columns]
+    return filter_(field, transfer_function(shape, beam, -distances_mm[-1], transfer))[:rows, :columns]

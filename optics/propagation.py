@@ -2,18 +2,19 @@
 
 import math
 import threading
+from dataclasses import replace
 
 import torch
-from cachetools import RRCache, cached
+from cachetools import LRUCache, cached
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from holoserve.optics.beam import CPU, Beam, Shape, frequencies, phasors
+from holoserve.optics.beam import Beam, Shape, frequencies, phasors
 from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.iris import inside_iris
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
-CACHE_BYTES = 512 * 2**20
+CACHE_BYTES = 320 * 2**20
 
 
 def padded_shape(shape: Shape, beam: Beam, distance_mm: float) -> Shape:
@@ -32,33 +33,41 @@ def _fast_length(least: int) -> int:
     return _fast_length(length + 1) if length % 256 == 0 else length
 
 
-def _cache_cost(transfer: Tensor) -> int:
-    return transfer.nbytes * (1 if transfer.is_cpu else 8)  # a GPU has less memory, and soon makes another
+def _cache_cost(tensors: Tensor | tuple[Tensor, ...]) -> int:
+    tensors = tensors if isinstance(tensors, tuple) else (tensors,)
+    return sum(one.nbytes * (1 if one.is_cpu else 8) for one in tensors)  # a GPU has less memory, and soon makes more
 
 
-# Evicting at random keeps some hits when a frame's layers cycle through more than fit.
-@cached(RRCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
-def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device = CPU) -> Tensor:
-    """exp(+i (kz - k) z) on `grid` for a field of `shape`, without the waves that would wrap round into it."""
+@cached(LRUCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
+def _plane_waves(grid: Shape, shape: Shape, beam: Beam, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For one quadrant, as they are even: each wave's turns a pixel, and how far it goes before it wraps round."""
     fy, fx = frequencies(grid, device)
-    fy, fx = fy[: grid[0] // 2 + 1], fx[:, : grid[1] // 2 + 1]  # it is even, so one quadrant is enough
-    distance_px = beam.to_pixels(distance_mm)
-    fz_squared = beam.wavelength_px**-2 - fy**2 - fx**2
-    fz = fz_squared.clamp(min=0).sqrt()
-    passes = fz_squared > 0
-    for frequency, padded, length in zip((fy, fx), grid, shape, strict=True):
-        passes &= frequency.abs() * abs(distance_px) <= fz * (padded - length)
+    fy, fx = fy[: grid[0] // 2 + 1], fx[:, : grid[1] // 2 + 1]
+    fz = (beam.wavelength_px**-2 - fy**2 - fx**2).clamp(min=0).sqrt()
+    reach_px = fz / torch.maximum(fy.abs() / (grid[0] - shape[0]), fx.abs() / (grid[1] - shape[1]))
+    passes = (fz > 0) if beam.iris is None else (fz > 0) & inside_iris(fy, fx, beam.iris)
+    return fz - 1 / beam.wavelength_px, torch.where(passes, reach_px, -1).float()
+
+
+def transfer_function(shape: Shape, beam: Beam, distance_mm: float, out: Tensor) -> Tensor:
+    """exp(+i (kz - k) z) on the grid of `out`, for a field of `shape`, without the waves that would wrap into it."""
+    grid, device, distance_px = (out.shape[0], out.shape[1]), out.device, beam.to_pixels(distance_mm)
+    turns, reach_px = _plane_waves(grid, shape, replace(beam, steering=(0, 0), offset_px=(0, 0)), device)
     # Only the fraction of a turn is rounded to single precision.
-    phase = ((fz - 1 / beam.wavelength_px) * distance_px).frac_().float() * math.tau
-    transfer = phasors(phase).mul_(passes)
-    if beam.iris is not None:
-        transfer *= inside_iris(fy, fx, beam.iris)
-    rows, columns = (torch.minimum(at, len(at) - at) for at in (torch.arange(length, device=device) for length in grid))
-    transfer = torch.index_select(transfer.index_select(1, columns), 0, rows, out=fresh_field(grid, device))
-    for frequency, offset_px in zip(frequencies(grid, device), beam.offset_px, strict=True):
-        if offset_px:
-            transfer *= phasors((frequency * (-math.tau * offset_px)).float())
-    return transfer
+    phase, passes = (turns * distance_px).frac_().float().mul_(math.tau), reach_px >= abs(distance_px)
+    rows, columns = phase.shape
+    torch.complex(phase.cos().mul_(passes), phase.sin_().mul_(passes), out=out[:rows, :columns])
+    out[:rows, columns:] = out[:rows, 1 : grid[1] - columns + 1].flip(1)
+    out[rows:] = out[1 : grid[0] - rows + 1].flip(0)
+    if any(beam.offset_px):
+        for frequency, offset_px in zip(frequencies(grid, device), beam.offset_px, strict=True):
+            out *= phasors((frequency * (-math.tau * offset_px)).float())
+    return out
+
+
+@cached(LRUCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
+def _kept_transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device) -> Tensor:
+    return transfer_function(shape, beam, distance_mm, fresh_field(grid, device))
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:
@@ -74,5 +83,5 @@ def propagate(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:
     """A (..., H, W) field after the beam's iris and `distance_mm` of air. Light that leaves the window is lost."""
     shape = rows, columns = field.shape[-2], field.shape[-1]
     grid = padded_shape(shape, beam, distance_mm)
-    transfer = transfer_function(grid, shape, beam, distance_mm, field.device)
+    transfer = _kept_transfer_function(grid, shape, beam, distance_mm, field.device)
     return filter_(pad(field, grid), transfer)[..., :rows, :columns]

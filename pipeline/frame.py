@@ -12,6 +12,7 @@ from torch import Tensor
 from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import Shape
 from holoserve.optics.fourier import fresh_field
+from holoserve.pipeline.rig import Rig
 from holoserve.protocol.arrays import as_array, check_depth, check_dtype, dtype_name, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, Kind
@@ -28,6 +29,8 @@ class Options:
     full_scale: FullScale | None = None
     distance_mm: float | None = None
     depth_mm: Any = None
+    depth_dioptres: Any = None
+    bottom_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class FrameChecker:
-    shape: tuple[int, int, int]
-    level_count: int
+    rig: Rig
     field_shape: Shape
     far_field: bool
     passes: Passes
@@ -59,9 +61,12 @@ class FrameChecker:
         scale = scale if scale is None or isinstance(scale, str) else float(scale)
         _check_options(kind, scale, options, self.far_field)
         if kind == "image":
-            return Frame(kind, self._picture(source), scale, options.distance_mm, self._depth(source, options.depth_mm))
+            picture, depth_mm = self._picture(source), self._depth(source, options)
+            if options.bottom_up:
+                picture, depth_mm = _upside_down(picture), None if depth_mm is None else depth_mm.flip(0)
+            return Frame(kind, picture, scale, options.distance_mm, depth_mm)
         shape = value_shape(kind, source)
-        wanted = (self.shape[0], *self.field_shape) if kind == "field" else self.shape
+        wanted = (self.rig.shape[0], *self.field_shape) if kind == "field" else self.rig.shape
         if wanted not in (shape, (1, *shape)):
             taker = "ORAP's support" if self.far_field and kind == "field" else "this rig"
             raise HoloserveError(
@@ -79,7 +84,7 @@ class FrameChecker:
         return Frame(kind, (self._levels(array) if kind == "levels" else array).view(wanted))
 
     def _levels(self, levels: Tensor) -> Tensor:
-        dtype, top = "uint8" if self.level_count == 256 else "uint16", self.level_count - 1
+        dtype, top = "uint8" if self.rig.level_count == 256 else "uint16", self.rig.level_count - 1
         if dtype_name(levels) != dtype:
             message = f"This panel's levels are {dtype}, from 0 to {top}, and these are {dtype_name(levels)}."
             raise HoloserveError("wrong_dtype", message)
@@ -117,15 +122,26 @@ class FrameChecker:
                 raise HoloserveError("out_of_range", message)
         return picture
 
-    def _depth(self, picture: Source, values: Any) -> Tensor | None:
+    def _depth(self, picture: Source, options: Options) -> Tensor | None:
+        values, optics = options.depth_dioptres if options.depth_mm is None else options.depth_mm, self.rig.optics
         if values is None:
             return None
         source = self._source(values, "image")
         check_depth(tuple(picture.shape), source)
         depth_mm = self._on_device(source).float()
+        if options.depth_mm is None:
+            if optics.eyepiece_mm is None:
+                raise HoloserveError("bad_request", "Depth in dioptres needs eyepiece_mm in the rig's [optics].")
+            depth_mm = optics.infinity_mm + depth_mm * (optics.eyepiece_mm**2 / 1e3)  # Newton's lens formula
         if max(map(abs, _finite_range(depth_mm, "depth map"))) > MAX_DISTANCE_MM:
             raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. Give millimetres.")
         return depth_mm
+
+
+def _upside_down(picture: Tensor) -> Tensor:
+    return (
+        picture.flatten(1).view(torch.uint8).flip(0).view(picture.dtype).view(picture.shape)
+    )  # torch can't flip uint16
 
 
 def _from_halves(halves: Tensor) -> Tensor:
@@ -135,13 +151,13 @@ def _from_halves(halves: Tensor) -> Tensor:
 
 
 def _check_options(kind: Kind, scale: FullScale | None, options: Options, far_field: bool) -> None:
-    placed = options.distance_mm is not None, options.depth_mm is not None
-    if any(placed) and kind != "image":
-        fault = f"Only a picture has a distance or a depth map. Leave it out for the kind '{kind}'."
+    placed = [place is not None for place in (options.distance_mm, options.depth_mm, options.depth_dioptres)]
+    if (any(placed) or options.bottom_up) and kind != "image":
+        fault = f"Only a picture has a distance, a depth map or bottom_up. Leave it out for the kind '{kind}'."
     elif any(placed) and far_field:
         fault = "ORAP forms its picture in the far field. Leave out the distance or depth map, or use another encoder."
-    elif all(placed):
-        fault = "Give distance_mm or depth_mm, not both."
+    elif sum(placed) > 1:
+        fault = "Give a distance or one depth map, not both."
     elif not abs(options.distance_mm or 0) <= MAX_DISTANCE_MM:
         fault = f"distance_mm is {options.distance_mm}. Keep it within {MAX_DISTANCE_MM} mm of the panel."
     elif scale is not None and kind in ("phase", "levels"):

@@ -66,7 +66,7 @@ class Pipeline:
         return self._renderer.encode(kind, array, **options).squeeze(0)
 
     def check(self, kind: Kind, array: ArrayLike, **options: Any) -> Frame:
-        """Bring this input to the device, or raise HoloserveError. It may have full_scale, distance_mm or depth_mm."""
+        """Bring this input to the device, or raise HoloserveError. The options are those of show_image."""
         return self._renderer.check(kind, array, **options)
 
     def cycle_shape(self, frame: Frame) -> tuple[int, int, int, int]:

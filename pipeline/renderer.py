@@ -49,9 +49,7 @@ class Renderer:
             encoder, runtime = ENCODERS[rig.encoder.name](Parts(rig, own_files, corrections, backend, passes))
         self.encoder, self.field_shape = encoder, (rig.shape[0], *encoder.field_shape)
         self.description = {"name": rig.encoder.name, "field_shape": self.field_shape, **runtime}
-        self._checker = FrameChecker(
-            rig.shape, rig.level_count, encoder.field_shape, encoder.supports is not None, passes
-        )
+        self._checker = FrameChecker(rig, encoder.field_shape, encoder.supports is not None, passes)
         record, encode = backend.recorder(), partial(_encode, encoder, self._finisher, passes.fault)
         self._encode_auto, self._encode_scaled = record(partial(encode, False)), record(partial(encode, True))
         self._meter = record(lambda target, _: encoder.meter(target))
@@ -140,7 +138,7 @@ class Renderer:
         if frame.peaks is not None:
             return self.encoder.from_field(frame.array, frame.peaks)
         if frame.depth_mm is not None:
-            layers = slice_depth(frame.depth_mm)
+            layers = slice_depth(frame.depth_mm, self.rig.encoder.layers)
         else:
             layers = Layers((DEFAULT_DISTANCE_MM if frame.distance_mm is None else float(frame.distance_mm),))
         return self.encoder.from_picture(linear_light(frame.array, self.rig.shape[0]), layers)

@@ -10,6 +10,7 @@ from msgspec import Meta
 from holoserve.calibration.response import LEAST_STROKE, MOST_STROKE
 from holoserve.optics.crosstalk import WIDEST_PX
 from holoserve.optics.propagation import GUARD_PX
+from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
 
 WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
 LONGEST_CYCLE = 16
@@ -72,6 +73,8 @@ class Optics(Section, frozen=True):
     iris: Annotated[float, Meta(ge=0.01, le=WIDEST_IRIS)] | None = None
     iris_diameter_mm: Millimetres | None = None
     focal_length_mm: Millimetres | None = None
+    eyepiece_mm: Millimetres | None = None
+    infinity_mm: Number = DEFAULT_DISTANCE_MM
 
     def __post_init__(self) -> None:
         if (self.iris_diameter_mm is None) != (self.focal_length_mm is None) or (self.iris and self.focal_length_mm):
@@ -97,6 +100,7 @@ class Colour(Section, frozen=True):
 class EncoderSettings(Section, frozen=True):
     name: Literal["shuffleresnet", "dpm", "orap"] = "shuffleresnet"
     refine: Annotated[int, Meta(ge=0, le=100)] = 0
+    layers: Annotated[int, Meta(ge=1, le=64)] = 8
     layout: Literal["bench", "paper"] = "bench"
     start: Literal["mask", "smooth"] = "mask"
     cycle: Annotated[int, Meta(ge=1, le=LONGEST_CYCLE)] = 1

@@ -35,7 +35,9 @@ class Show(Request, tag="show", kw_only=True):
     wait: Wait = "presented"
     full_scale: FullScale | None = None
     distance_mm: float | None = None
-    depth: bool = False  # a float32 (H, W) map in millimetres follows the picture
+    depth: bool = False  # a float32 (H, W) map follows the picture
+    depth_unit: Literal["mm", "dioptres"] = "mm"
+    bottom_up: bool = False  # the first row of both is the lowest, as OpenGL gives them
     slot: str | None = None  # the bytes are in this leased slot, not in the message
     reuse: bool = False  # reply only once that slot is free again
     sequence: Annotated[int, Meta(ge=0, lt=MAX_SEQUENCE_FRAMES)] | None = None  # keep it at this place, unshown

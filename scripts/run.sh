@@ -10,6 +10,7 @@ case $task in
   test | gpu)
     project='.[dev]'
     packages+=(libglib2.0-0 xvfb x11-apps x11-xserver-utils xdotool xserver-xorg-video-dummy openbox)
+    [[ $task == gpu ]] || packages+=(g++ cppzmq-dev octave octave-instrument-control)
     ;;
   *) echo "usage: $0 demo|test|gpu [arguments]" >&2; exit 2 ;;
 esac

@@ -25,8 +25,8 @@ class Intake:
         payload, release = self._payload(message, show)
         try:
             array, *depth = views(show, payload)
-            options = {"full_scale": show.full_scale, "distance_mm": show.distance_mm}
-            frame = pipeline.check(show.kind, array, depth_mm=depth[0] if depth else None, **options)
+            options = {"full_scale": show.full_scale, "distance_mm": show.distance_mm, "bottom_up": show.bottom_up}
+            frame = pipeline.check(show.kind, array, **options, **{f"depth_{show.depth_unit}": one for one in depth})
         except Exception:
             release()
             raise

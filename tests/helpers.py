@@ -1,6 +1,7 @@
 """Ways to run the product."""
 
 import contextlib
+import io
 import os
 import queue
 import re
@@ -8,11 +9,13 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from holoserve.cli.main import main
 from holoserve.clients import HoloserveError
 from holoserve.models.backends.backend import Backend
 from holoserve.models.backends.cuda import CudaBackend
@@ -71,8 +74,14 @@ def environment(display):
 
 
 def run(*arguments, display=None, cwd=None):
-    command = [*HOLOSERVE, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(display), cwd=cwd, timeout=200)
+    """A command. Those that need no process of their own run in this one, to spare loading torch each time."""
+    arguments = list(map(str, arguments))
+    if arguments[0] in ("serve", "screens", "doctor", "bench", "demo", "watch", "train"):
+        options = {"capture_output": True, "text": True, "env": environment(display), "cwd": cwd, "timeout": 250}
+        return subprocess.run([*HOLOSERVE, *arguments], **options)
+    with contextlib.chdir(cwd or "."), redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        code = main(arguments)
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
 
 @contextlib.contextmanager

@@ -1,13 +1,19 @@
 import json
 
 import numpy as np
+import torch
 from helpers import run, write_rig
 from xservers import one_monitor
 
 from holoserve.cli.benchmark.streams import missed_refreshes
+from holoserve.models import mask_files
+from holoserve.optics.far_field import paper_support
 
 
-def test_bench_times_each_route_and_the_screen(tmp_path):
+def test_bench_times_each_route_and_the_screen(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOLOSERVE_CACHE", str(tmp_path))
+    monkeypatch.setattr(mask_files, "optimise_mask", lambda support, seed: 7 * torch.rand(support.shape))
+    mask_files.cached_mask(paper_support((2160, 3840)), 0)  # optimising it would take a minute
     arguments = ["--rig", write_rig(tmp_path, (3, 120, 200)), "--seconds", 0.05, "--json", tmp_path / "out.json"]
     with one_monitor(200, 120) as display:
         result = run("bench", "--backend", "cpu", "--screen", 0, *arguments, display=display)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import code_blocks, eventually, make_pipeline, refused, serving
+from helpers import eventually, make_pipeline, refused, serving
 from physics import field_of, random_levels, scene
 
 from holoserve.clients import Client, slots
@@ -92,15 +92,6 @@ def test_importing_the_client_loads_nothing_heavy():
     program = "import sys, holoserve.clients; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "zmq" in loaded and not {"torch", "numba", "scipy", "PIL", "pyglet", "onnxruntime"} & set(loaded)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/timing.md"])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with serving(make_pipeline((3, 1080, 1920))) as address, Client(address) as client:
-        for example in code_blocks(page, "python"):
-            exec(example.replace("tcp://127.0.0.1:5555", address), {})
-        assert client.status()["frames"]["presented"] > 0
 
 
 @pytest.mark.parametrize("shared_memory", [True, False])

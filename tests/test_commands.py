@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from helpers import ANY_PORT, eventually, refused, run, serve_command, write_rig
 from physics import field_of, random_levels, scene
 from PIL import Image
 
-from holoserve.cli.inputs import read_input
+from holoserve.cli.files.frames import read_file
 from holoserve.clients import Client
 
 SHAPE = (3, 120, 200)
@@ -19,7 +18,7 @@ PICTURE = scene(120, 200)
 
 
 def read(path, kind=None):
-    return read_input(Namespace(file=path, kind=kind, full_scale=None, distance_mm=None))[1]
+    return read_file(path, kind)[1]
 
 
 def test_send_and_encode_give_the_same_levels(tmp_path, address, client):

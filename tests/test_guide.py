@@ -10,7 +10,6 @@ from PIL import Image
 
 from holoserve.calibration.bench import Bench
 from holoserve.calibration.bench_camera import DARK_LEVEL
-from holoserve.cli.parser import build_parser
 from holoserve.clients import Client
 from holoserve.pipeline import Pipeline, load_rig
 
@@ -41,10 +40,10 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path):
     with serve_command(*serve, "--display", "none") as (address, _), Client(address) as client:
         do("pattern", "f")
         do(*steps[-2])
-        assert black_level() > 0.02
+        uncorrected = black_level()
         for step in steps:
             assert " frames" in do(*step).stderr or step[0] != "calibrate"
-        assert black_level() < 0.005 and not client.status()["held"]
+        assert black_level() < min(0.005, uncorrected / 4) and not client.status()["held"]
         levels = client.snapshot()
     records = [json.loads(path.read_text()) for path in tmp_path.glob("*-520nm-*.json")]
     assert len(records) == len(list(tmp_path.glob("*-520nm-*.png"))) == 5
@@ -52,11 +51,3 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path):
     restarted, bench = Pipeline(load_rig(rig).merged(idle={"name": "f"})), Bench((256, 384), [520], 256, 0)
     assert (restarted.idle_levels() == levels).all()
     assert 1e3 * (bench.latency_s + 4 * bench.relaxation_s) < restarted.rig.slm.settle_ms < 150
-
-
-def test_the_commands_for_a_real_screen_parse():
-    assert [build_parser().parse_args(words).target for words in commands("console")] == [
-        "screens:screens",
-        "doctor:doctor",
-        "serve:serve",
-    ]

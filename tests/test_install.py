@@ -1,6 +1,7 @@
 """The wheel, and the demo run from it outside the checkout."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, environment
+from helpers import ROOT, code_blocks, environment
 from PIL import Image
 from xservers import one_monitor
 
@@ -37,6 +38,20 @@ def test_the_wheel_has_every_module_and_the_weights_under_one_name(wheel):
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert shipped == {f"holoserve/{path.relative_to(ROOT).as_posix()}" for path in files}
     assert "holoserve/models/weights/iris-0.70.onnx" in shipped
+
+
+def test_the_client_installs_and_runs_without_torch(wheel, address, tmp_path):
+    (block,) = (block for block in code_blocks("docs/clients.md", "sh") if "--no-deps" in block)
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    for line in block.splitlines():
+        words = [wheel if word == "." else word for word in shlex.split(line, comments=True)[1:]]
+        subprocess.run([sys.executable, "-m", "pip", "--python", python, "-q", *words], check=True)
+    program = (
+        "import importlib.util, numpy; from holoserve.clients import Client\n"
+        f"assert not importlib.util.find_spec('torch'); print(Client({address!r}).show_image(numpy.eye(400)).state)"
+    )
+    assert subprocess.run([python, "-Ic", program], capture_output=True, text=True).stdout == "presented\n"
 
 
 def test_the_installed_demo_saves_light_that_looks_like_its_scene(wheel, tmp_path):

@@ -45,11 +45,11 @@ def test_on_a_gpu(check, shape):
 
 
 def test_in_cudas_simulator():
-    """It is chosen when numba is imported, so it needs a process of its own. The shape spans four tiles."""
+    """It is chosen when numba is imported, so it needs a process of its own. The network spans four tiles."""
     pytest.importorskip("numba_cuda")
     program = (
-        "from kernel_checks import CHECKS, CPU; from holoserve.models.passes.cuda import CudaPasses\n"
-        "for check in CHECKS: check(CudaPasses(CPU), (37, 69))"
+        "from kernel_checks import CHECKS, CPU, network; from holoserve.models.passes.cuda import CudaPasses\n"
+        "for check in CHECKS: check(CudaPasses(CPU), (37, 69) if check is network else (21, 17))"
     )
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     subprocess.run([sys.executable, "-c", program], env=environment, cwd=Path(__file__).parent, check=True)

@@ -112,18 +112,3 @@ def test_a_picture_comes_into_focus_at_its_distance_and_brightness(name, distanc
     wanted, centre = np.abs(behind_iris(amplitude_of(picture))), np.s_[:, 48:-48, 48:-48]
     focused, blurred = (psnr(seen(levels, z)[centre], wanted[centre]) for z in (focus_mm, focus_mm + 5))
     assert focused > 36 and focused > blurred + 6
-
-
-def test_each_part_of_a_picture_with_depth_is_sharpest_at_its_own():
-    picture, depth_mm = scene(192, 256), np.where(X + 0 * Y < 0, 3.0, 9.0)
-    levels = make_pipeline(SHAPE, "shuffleresnet").encode("image", picture, depth_mm=depth_mm)
-    wanted = np.abs(behind_iris(amplitude_of(picture)))
-    for part, own_mm in [(np.s_[:, 40:-40, 40:100], 3), (np.s_[:, 40:-40, 156:-40], 9)]:
-        scores = [psnr(seen(levels, z)[part], wanted[part]) for z in range(13)]
-        assert np.argmax(scores) == own_mm and max(scores) > 36
-
-
-def test_layers_meet_without_a_dark_seam():
-    depth_mm = np.where(X**2 + Y**2 < 30**2, 9.0, 3.0)
-    levels = make_pipeline(SHAPE).encode("image", np.full((192, 256), 188, np.uint8), depth_mm=depth_mm)
-    assert np.abs(seen(levels, 9)[:, 50:-50, 60:-60] - 0.71).max() < 0.06

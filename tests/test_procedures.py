@@ -19,6 +19,7 @@ from holoserve.optics.beam import Beam
 from holoserve.optics.crosstalk import Crosstalk
 
 PANEL, GREEN = (192, 256), Beam(520, 8.0)
+FLICKER = np.random.default_rng(0)
 FIELD = field_of(scene(*PANEL))[1:2]
 
 
@@ -112,7 +113,7 @@ def test_other_crosstalk_is_found_too(sigma_px):
         (lambda frame: frame * 0 + 0.02, "too dark"),
         (lambda frame: frame * 0 + 1, "saturates"),
         (lambda frame: frame * 0 + 0.5, "no diffracted spot"),
-        (lambda frame: frame ** (1 / 2.2), "gamma"),
+        (lambda frame: frame * FLICKER.uniform(0.5, 1), "laser is steady"),
     ],
 )
 def test_a_bad_camera_is_an_error_and_no_calibration(spoil, words):
@@ -121,6 +122,15 @@ def test_a_bad_camera_is_an_error_and_no_calibration(spoil, words):
     station.camera.capture = lambda: spoil(capture())
     with refused("bad_measurement", words):
         measure_response(station)
+
+
+def test_a_camera_with_gamma_left_on_costs_little():
+    bench = Bench(PANEL, [520], 256, 106)
+    station = station_on(bench, GREEN)
+    capture = station.camera.capture
+    station.camera.capture = lambda: capture() ** (1 / 2.2)
+    found = response_from_rows(measure_response(station).results["rows"], 256)
+    assert np.sqrt(np.mean((found - bench.panels[0].response) ** 2)) < 0.05
 
 
 def meter_readings(path, shape, line="{},{:.5g}\n"):

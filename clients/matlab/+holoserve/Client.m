@@ -1,0 +1,128 @@
+classdef Client < handle
+    % A holoserve client for MATLAB and GNU Octave. docs/clients.md has the manual.
+    % Every array is rows x columns x colours, as MATLAB's own pictures are.
+
+    properties (Access = private)
+        connection
+    end
+
+    methods
+        function self = Client(address, timeout_s)
+            if nargin < 1, address = 'tcp://127.0.0.1:5555'; end
+            if nargin < 2, timeout_s = 30; end
+            self.connection = holoserve.Connection(address, timeout_s);
+        end
+
+        function receipt = show_field(self, field, varargin)
+            values = by_planes(single(field));
+            receipt = self.show('field', 'complex64', planar_shape(field), [real(values); imag(values)], varargin);
+        end
+
+        function receipt = show_image(self, picture, varargin)
+            if islogical(picture), picture = single(picture); end
+            receipt = self.show('image', dtype_of(picture), size(picture), permute(picture, [3 2 1]), varargin);
+        end
+
+        function receipt = show_phase(self, radians, varargin)
+            receipt = self.show('phase', dtype_of(radians), planar_shape(radians), by_planes(radians), varargin);
+        end
+
+        function receipt = show_levels(self, levels, varargin)
+            receipt = self.show('levels', dtype_of(levels), planar_shape(levels), by_planes(levels), varargin);
+        end
+
+        function receipt = blank(self)
+            receipt = self.request('blank');
+        end
+
+        function reply = status(self)
+            reply = self.request('status');
+        end
+
+        function reply = configure(self, varargin)
+            % configure('encoder', struct('name', 'dpm')). Write a list of one as a cell: {0.5}.
+            reply = self.request('configure', 'rig', as_struct(varargin));
+        end
+
+        function levels = snapshot(self)
+            [reply, bytes] = self.request('snapshot');
+            levels = permute(reshape(typecast(bytes, reply.dtype), fliplr(reply.shape(:)')), [2 1 3]);
+        end
+
+        function [reply, bytes] = request(self, op, varargin)
+            % Any operation of the protocol, with its keys as names and values.
+            [reply, bytes] = self.exchange(op, as_struct(varargin), {});
+        end
+
+        function close(self)
+            self.connection.close();
+        end
+    end
+
+    methods (Access = private)
+        function receipt = show(self, kind, dtype, shape, values, options)
+            header = as_struct([options, {'kind', kind, 'dtype', dtype, 'shape', shape}]);
+            parts = {bytes_of(values)};
+            for unit = {'mm', 'dioptres'}
+                name = ['depth_', unit{1}];
+                if isfield(header, name)
+                    if ~isequal(size(header.(name)), shape(1:2)) || ~isreal(header.(name))
+                        error('holoserve:wrong_shape', 'Give %s one real depth for each pixel of the picture.', name);
+                    end
+                    parts{end + 1} = bytes_of(single(header.(name).')); %#ok<AGROW>
+                    header = rmfield(header, name);
+                    header.depth = true;
+                    header.depth_unit = unit{1};
+                end
+            end
+            receipt = self.exchange('show', header, parts);
+        end
+
+        function [reply, bytes] = exchange(self, op, header, parts)
+            check_finite(header);
+            header.v = 1;
+            header.op = op;
+            answer = self.connection.exchange([{unicode2native(jsonencode(header), 'UTF-8')}, parts]);
+            reply = jsondecode(native2unicode(answer{1}, 'UTF-8'));
+            if ~reply.ok
+                error(['holoserve:', reply.error.code], '%s', reply.error.message);
+            end
+            bytes = [answer{2:end}];
+        end
+    end
+end
+
+function members = as_struct(pairs)
+    members = cell2struct(pairs(2:2:end)', cellfun(@char, pairs(1:2:end)', 'UniformOutput', false), 1);
+    if isempty(pairs), members = struct(); end
+end
+
+function check_finite(value)
+    % JSON would turn NaN into null, which means a default.
+    if isstruct(value)
+        check_finite(struct2cell(value));
+    elseif iscell(value)
+        cellfun(@check_finite, value);
+    elseif isnumeric(value) && ~all(isfinite(value(:)))
+        error('holoserve:not_finite', 'An option is NaN or infinite. Give a finite number.');
+    end
+end
+
+function values = by_planes(array)
+    values = reshape(permute(full(array), [2 1 3]), 1, []);
+end
+
+function shape = planar_shape(array)
+    shape = [size(array, 3), size(array, 1), size(array, 2)];
+end
+
+function name = dtype_of(array)
+    if ~isreal(array)
+        error('holoserve:wrong_dtype', 'This array is complex. Show it with show_field.');
+    end
+    name = strrep(strrep(class(array), 'single', 'float32'), 'double', 'float64');
+end
+
+function bytes = bytes_of(array)
+    bytes = typecast(reshape(array, 1, []), 'uint8');
+end

@@ -1,0 +1,73 @@
+"""Stream an OpenGL scene to a holoserve server, with the camera in orbit."""
+
+import argparse
+import itertools
+import math
+import sys
+import time
+
+import pyglet
+
+from holoserve.clients import Client, HoloserveError
+from holoserve.clients.renderer.field import field_of
+
+PREVIEW_WIDTH = 640
+FRAME_S, TURN_S = 1 / 60, 20.0
+
+
+def stream(slm: Client, options: argparse.Namespace) -> None:
+    status = slm.status()
+    if status["encoder"]["name"] == "orap":
+        raise HoloserveError("bad_request", "ORAP has no depth. Run: holoserve configure encoder.name=shuffleresnet")
+    _, height, width = status["shape"]
+    try:
+        window = pyglet.window.Window(PREVIEW_WIDTH, PREVIEW_WIDTH * height // width, "holoserve renderer", vsync=False)  # type: ignore[abstract]
+    except Exception as error:  # pyglet's error types differ by platform
+        raise HoloserveError("no_screen", f"Can't open an OpenGL window: {error}. Run this on a desktop.") from None
+    from holoserve.clients.renderer.scene import Scene  # loading OpenGL needs a screen
+
+    scene, start_s, (far_mm, near_mm) = Scene(width, height), time.monotonic(), options.depth_range_mm
+    for number in range(1, options.frames + 1) if options.frames else itertools.count(1):
+        began_s = time.monotonic()
+        colour, depth = scene.render(math.tau * (began_s - start_s) / TURN_S * (number > 1))
+        depth_mm = near_mm + depth * (far_mm - near_mm)  # what is nearer the viewer is further along the beam
+        wait = "presented" if number == options.frames else "accepted"  # while streaming, the newest frame wins
+        if options.field:
+            slm.show("field", field_of(colour[::-1], depth_mm[::-1], status["rig"]["slm"]), full_scale=1, wait=wait)
+        else:
+            slm.show("image", colour, depth_mm=depth_mm, bottom_up=True, wait=wait)
+        gl_width, gl_height = window.get_framebuffer_size()
+        pyglet.gl.glViewport(0, 0, gl_width, gl_height)
+        scene.texture.blit(0, 0, width=window.width, height=window.height)
+        window.flip()
+        window.dispatch_events()
+        if window.has_exit:
+            break
+        time.sleep(max(0, began_s + FRAME_S - time.monotonic()))
+    print(f"Sent {number} frames, at {number / (time.monotonic() - start_s):.1f} a second.")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m holoserve.clients.renderer", description=__doc__)
+    parser.add_argument("--connect", default="tcp://127.0.0.1:5555", metavar="ADDRESS", help="default: %(default)s")
+    parser.add_argument("--field", action="store_true", help="compute the field here, and stream that")
+    parser.add_argument("--frames", type=int, metavar="N", help="stop after N frames")
+    parser.add_argument(
+        "--depth-range-mm", type=float, nargs=2, default=(2, 18), metavar=("FAR", "NEAR"), help="default: 2 18"
+    )
+    options = parser.parse_args()
+    if (options.frames or 0) < 0:
+        parser.error("--frames can't be negative")
+    try:
+        with Client(options.connect, timeout_s=30) as slm:
+            stream(slm, options)
+    except HoloserveError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

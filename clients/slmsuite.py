@@ -1,0 +1,45 @@
+"""slmsuite's SLM, shown through a holoserve server."""
+
+import math
+from typing import Any
+
+import numpy as np
+from slmsuite.hardware.slms.slm import SLM
+
+from holoserve.clients import Client, HoloserveError
+from holoserve.protocol.messages import DEFAULT_ADDRESS, Wait
+
+
+class Holoserve(SLM):  # type: ignore[misc]
+    """To slmsuite it is an ideal panel. The server adds its calibration, so load none here.
+
+    `laser` picks one of three, from 0 for red; the others get black.
+    """
+
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, laser: int | None = None, wait: Wait = "settled", **options: Any
+    ) -> None:
+        self._client, self._wait, self._laser = Client(address), wait, laser or 0
+        status = self._client.status()
+        (lasers, rows, columns), slm = status["shape"], status["rig"]["slm"]
+        if laser not in range(lasers) and (laser, lasers) != (None, 1):
+            self._client.close()
+            raise HoloserveError("bad_request", f"The rig has {lasers} lasers. Say which with laser=, from 0.")
+        self._radians = np.empty((lasers, rows, columns), np.float32)
+        self._radians[:] = (np.add.outer(np.arange(rows), np.arange(columns)) % 2 + 0.5) * math.pi
+        panel = {
+            "bitdepth": len(slm["bits"]) or 8,
+            "pitch_um": slm["pitch_um"],
+            "wav_um": slm["wavelengths_nm"][self._laser] / 1e3,
+        }
+        super().__init__((columns, rows), **panel, **{"name": "holoserve", "settle_time_s": 0} | options)
+
+    def _set_phase_hw(self, display: Any) -> None:
+        levels = display.get() if hasattr(display, "get") else display  # from CuPy
+        # slmsuite's phase is 0 at the top level, and rises as the level falls.
+        np.multiply(self.bitresolution - 1 - levels, math.tau / self.bitresolution, out=self._radians[self._laser])
+        if self._client.show_phase(self._radians, self._wait).state != self._wait != "accepted":
+            raise HoloserveError("failed", "Another client replaced this phase before it could be used.")
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,39 @@
+"""Make the README's animation: the rendering app's scene, refocusing in the mock. It needs a screen.
+
+usage: python scripts/make_animation.py [OUT.gif]
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+from holoserve.cli.benchmark.streams import server
+from holoserve.clients import Client
+from holoserve.pipeline.remote_rig import RemoteRig
+from holoserve.server.displays.preview import LINE, MARGIN, compose
+
+WIDTH, HEIGHT = 480, 270
+FOCI_MM = [*range(4, 15), 14, 14, *range(14, 3, -1), 4, 4]
+
+
+def main(output: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Path(folder, "rig.toml")
+        rig.write_text(f"[slm]\nwidth = {WIDTH}\nheight = {HEIGHT}\n[encoder]\nlayers = 16\nrefine = 3")
+        with server(rig, "--display", "none") as address, Client(address) as client:
+            app = [sys.executable, "-m", "holoserve.clients.renderer", "--connect", address, "--frames", "1"]
+            subprocess.run(app, check=True)
+            levels, simulator = client.snapshot(), RemoteRig.of(client.calibration()).simulator()
+    size, caption = (2 * WIDTH + 3 * MARGIN, HEIGHT + 2 * LINE), "One hologram; only the focus moves"
+    frames = [compose(size, levels, simulator(levels, mm), f"Simulated light at {mm} mm", caption) for mm in FOCI_MM]
+    # With one palette and no dithering, what stands still is stored once.
+    palette = frames[len(frames) // 4].quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=4)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first.save(output, save_all=True, append_images=rest, duration=130, loop=0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "docs/images/refocus.gif")
