@@ -41,7 +41,7 @@ class NearFieldEncoder:
         fields = self._spare_fields()
         for field, amplitude, laser in zip(fields, amplitudes, self._lasers, strict=True):
             trimmed = replace(layers, distances_mm=tuple(one + laser.focus_mm for one in layers.distances_mm))
-            field.copy_(layered_field(amplitude, trimmed, laser.beam))
+            field.copy_(layered_field(amplitude, trimmed, laser.beam, self._passes.advance_))
         return [fields]
 
     def from_field(self, field: Tensor, peaks: Tensor) -> Target:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from holoserve.optics.beam import Beam
-from holoserve.optics.fourier import filter_, fresh_field
-from holoserve.optics.propagation import pad, padded_shape, propagate, transfer_function
+from holoserve.optics.fourier import transform_
+from holoserve.optics.propagation import Advance, advance_, pad, padded_shape, propagate, travel_
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def slice_depth(depth_mm: Tensor, most_layers: int) -> Layers:
     return Layers(distances_mm, ((counts > 0).cumsum(0) - 1).float()[slices] if len(distances_mm) > 1 else None)
 
 
-def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
+def layered_field(amplitude: Tensor, layers: Layers, beam: Beam, advance: Advance = advance_) -> Tensor:
     """The field on the panel that brings each pixel of an (H, W) amplitude into focus at its layer."""
     distances_mm = layers.distances_mm
     if layers.index is None:
@@ -37,9 +37,12 @@ def layered_field(amplitude: Tensor, layers: Layers, beam: Beam) -> Tensor:
     # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
     field = pad(amplitude, grid)
     source, unmoved = field[:rows, :columns].clone(), replace(beam, offset_px=(0, 0))
-    transfer = fresh_field(grid, amplitude.device)  # made anew for each step, since depths change as a scene moves
+
+    def step(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:  # uncached, as depths change when a scene moves
+        return transform_(travel_(transform_(field), shape, beam, distance_mm, advance), inverse=True, scaled=True)
+
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        field = filter_(field, transfer_function(shape, unmoved, here_mm - behind_mm, transfer))
+        field = step(field, unmoved, here_mm - behind_mm)
         window = field[:rows, :columns]
         torch.where(layers.index >= layer, source, window, out=window)
-    return filter_(field, transfer_function(shape, beam, -distances_mm[-1], transfer))[:rows, :columns]
+    return step(field, beam, -distances_mm[-1])[:rows, :columns]

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -9,12 +10,14 @@ from cachetools import LRUCache, cached
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from holoserve.optics.beam import Beam, Shape, frequencies, phasors
+from holoserve.optics.beam import CPU, Beam, Shape, frequencies, phasors
 from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.iris import inside_iris
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
 CACHE_BYTES = 320 * 2**20
+
+Advance = Callable[[Tensor, Tensor, Tensor, float], None]
 
 
 def padded_shape(shape: Shape, beam: Beam, distance_mm: float) -> Shape:
@@ -49,25 +52,29 @@ def _plane_waves(grid: Shape, shape: Shape, beam: Beam, device: torch.device) ->
     return fz - 1 / beam.wavelength_px, torch.where(passes, reach_px, -1).float()
 
 
-def transfer_function(shape: Shape, beam: Beam, distance_mm: float, out: Tensor) -> Tensor:
-    """exp(+i (kz - k) z) on the grid of `out`, for a field of `shape`, without the waves that would wrap into it."""
-    grid, device, distance_px = (out.shape[0], out.shape[1]), out.device, beam.to_pixels(distance_mm)
-    turns, reach_px = _plane_waves(grid, shape, replace(beam, steering=(0, 0), offset_px=(0, 0)), device)
+def advance_(spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
+    """Multiply by exp(+i (kz - k) z), without the waves that would wrap round. Those come as one quadrant."""
     # Only the fraction of a turn is rounded to single precision.
-    phase, passes = (turns * distance_px).frac_().float().mul_(math.tau), reach_px >= abs(distance_px)
-    rows, columns = phase.shape
-    torch.complex(phase.cos().mul_(passes), phase.sin_().mul_(passes), out=out[:rows, :columns])
-    out[:rows, columns:] = out[:rows, 1 : grid[1] - columns + 1].flip(1)
-    out[rows:] = out[1 : grid[0] - rows + 1].flip(0)
+    quadrant = phasors((turns * distance_px).frac_().float().mul_(math.tau)).mul_(reach_px >= abs(distance_px))
+    half = torch.cat([quadrant, quadrant[:, 1 : spectrum.shape[1] - quadrant.shape[1] + 1].flip(1)], 1)
+    spectrum[: len(half)] *= half
+    spectrum[len(half) :] *= half[1 : len(spectrum) - len(half) + 1].flip(0)
+
+
+def travel_(spectrum: Tensor, shape: Shape, beam: Beam, distance_mm: float, advance: Advance = advance_) -> Tensor:
+    """Take the padded spectrum of a field of `shape` through the beam's iris and this much air."""
+    grid, device = (spectrum.shape[0], spectrum.shape[1]), spectrum.device
+    waves = _plane_waves(grid, shape, replace(beam, steering=(0, 0), offset_px=(0, 0)), device)
+    advance(spectrum, *waves, beam.to_pixels(distance_mm))
     if any(beam.offset_px):
         for frequency, offset_px in zip(frequencies(grid, device), beam.offset_px, strict=True):
-            out *= phasors((frequency * (-math.tau * offset_px)).float())
-    return out
+            spectrum *= phasors((frequency * (-math.tau * offset_px)).float())
+    return spectrum
 
 
 @cached(LRUCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
-def _kept_transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device) -> Tensor:
-    return transfer_function(shape, beam, distance_mm, fresh_field(grid, device))
+def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device = CPU) -> Tensor:
+    return travel_(fresh_field(grid, device).fill_(1), shape, beam, distance_mm)
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:
@@ -83,5 +90,5 @@ def propagate(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:
     """A (..., H, W) field after the beam's iris and `distance_mm` of air. Light that leaves the window is lost."""
     shape = rows, columns = field.shape[-2], field.shape[-1]
     grid = padded_shape(shape, beam, distance_mm)
-    transfer = _kept_transfer_function(grid, shape, beam, distance_mm, field.device)
+    transfer = transfer_function(grid, shape, beam, distance_mm, field.device)
     return filter_(pad(field, grid), transfer)[..., :rows, :columns]

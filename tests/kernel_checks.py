@@ -9,10 +9,11 @@ from physics import field_of, level_distance, scene
 from holoserve.models.networks.onnx_model import choose_model
 from holoserve.models.passes.cpu_onnx import encode_with_onnx
 from holoserve.models.passes.definitions import Passes
-from holoserve.optics.beam import CPU
+from holoserve.optics.beam import CPU, Beam
 from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import bench_support, paper_support
 from holoserve.optics.levels import Quantiser
+from holoserve.optics.propagation import travel_
 
 GAIN = torch.tensor(1.2 * np.exp(0.4j), dtype=torch.complex64)
 DEFINED = Passes(CPU)
@@ -95,6 +96,14 @@ def exposure(passes, shape):
             assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(*inputs, field.numel()), rtol=1e-4, atol=0)
 
 
+def advancing(passes, shape):
+    for grid in (shape, (shape[0] + 1, shape[1] + 1)):
+        spectrum, inner = torch.ones(grid, dtype=torch.complex64, device=passes.device), (shape[0] // 2, shape[1] // 2)
+        for distance_mm in (0, -3, 900):
+            ours = travel_(spectrum.clone(), inner, Beam(520, 4, 0.9), distance_mm, passes.advance_)
+            assert (ours - travel_(spectrum.clone(), inner, Beam(520, 4, 0.9), distance_mm)).abs().max() < 1e-5
+
+
 def emphasis(passes, shape):
     slices = torch.from_numpy(np.random.default_rng(0).integers(0, 4096, shape, np.int16))
     for crosstalk in (Crosstalk(0.4, 0.55, 8.0), Crosstalk(0.5, 0, 6.0)):
@@ -115,4 +124,15 @@ def masking(passes, shape):
             assert torch.allclose(ours.cpu(), DEFINED.masker(support)(*inputs), atol=1e-4)
 
 
-CHECKS = [double_phase, store_light, store_radians, planes_in_and_out, network, refinement, exposure, emphasis, masking]
+CHECKS = [
+    double_phase,
+    store_light,
+    store_radians,
+    planes_in_and_out,
+    network,
+    refinement,
+    exposure,
+    advancing,
+    emphasis,
+    masking,
+]

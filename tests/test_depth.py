@@ -48,8 +48,8 @@ def test_layers_meet_without_a_dark_seam(depth_mm, focus_mm):
 
 
 def test_work_goes_with_the_number_of_layers_and_memory_does_not(monkeypatch):
-    calls, peaks, filter_ = [], [], layers.filter_
-    monkeypatch.setattr(layers, "filter_", lambda *arguments: calls.append(0) or filter_(*arguments))
+    calls, peaks, travel_ = [], [], layers.travel_
+    monkeypatch.setattr(layers, "travel_", lambda *arguments: calls.append(0) or travel_(*arguments))
     for count in (4, 64):
         pipeline = pipeline_of(SHAPE, encoder={"layers": count})
         pipeline.encode("image", PICTURE, depth_mm=np.where(X < 9, 0, 9))

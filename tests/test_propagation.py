@@ -40,10 +40,11 @@ def test_light_that_leaves_one_edge_does_not_enter_at_the_other(distance_mm):
     assert np.sum(np.abs(ours(leaving, distance_mm)) ** 2) < 1e-3 * energy
 
 
-def test_the_transfer_function_is_exact_over_millions_of_waves():
+def test_the_transfer_function_is_cached_and_exact_over_millions_of_waves():
     shape, distance_mm = (2000, 16), 2000.0
     grid = padded_shape(shape, GREEN, distance_mm)
-    transfer = transfer_function(shape, GREEN, distance_mm, torch.empty(grid, dtype=torch.complex64))
+    transfer = transfer_function(grid, shape, GREEN, distance_mm)
+    assert transfer_function(grid, shape, GREEN, distance_mm) is transfer
     sine = np.arange(200) / grid[0] * 0.520 / 8
     expected = np.exp(-2j * np.pi * distance_mm * 1e3 / 0.520 * sine**2 / (1 + np.sqrt(1 - sine**2)))
     assert np.abs(transfer[:200, 0].numpy() - expected).max() < 1e-5

@@ -47,7 +47,7 @@ def _deep_colour(path: Path, image: Image.Image) -> NDArray[Any]:
         planes = [Image.fromarray(plane) for plane in np.moveaxis(picture, -1, 0)]
         for plane in planes:
             plane.getexif()[ExifTags.Base.Orientation] = orientation
-        picture = np.dstack([ImageOps.exif_transpose(plane) for plane in planes])
+        picture = np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
     return np.asarray(picture)
 
 

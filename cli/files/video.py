@@ -34,8 +34,8 @@ def read_video(path: Path) -> Iterator[tuple[float, Callable[[], NDArray[Any]]]]
             usual_s = 1 / float(stream.guessed_rate or 25)
             for frame in container.decode(stream):
                 if held is not None:
-                    timed = frame.time is not None and held.time is not None and frame.time > held.time
-                    yield frame.time - held.time if timed else usual_s, _picture_of(held)
+                    gap_s = (frame.time or 0) - (held.time or 0)
+                    yield gap_s if gap_s > 0 else usual_s, _picture_of(held)
                 held = frame
             if held is None:
                 raise HoloserveError("bad_file", f"{path} holds no frames.")

@@ -21,7 +21,7 @@ def stream(slm: Client, options: argparse.Namespace) -> None:
         raise HoloserveError("bad_request", "ORAP has no depth. Run: holoserve configure encoder.name=shuffleresnet")
     _, height, width = status["shape"]
     try:
-        window = pyglet.window.Window(PREVIEW_WIDTH, PREVIEW_WIDTH * height // width, "holoserve renderer", vsync=False)  # type: ignore[abstract]
+        window = pyglet.window.Window(PREVIEW_WIDTH, PREVIEW_WIDTH * height // width, "holoserve renderer", vsync=False)
     except Exception as error:  # pyglet's error types differ by platform
         raise HoloserveError("no_screen", f"Can't open an OpenGL window: {error}. Run this on a desktop.") from None
     from holoserve.clients.renderer.scene import Scene  # loading OpenGL needs a screen

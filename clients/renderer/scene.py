@@ -7,6 +7,7 @@ import pyglet
 from numpy.typing import NDArray
 from pyglet import gl
 from pyglet.graphics.shader import Shader, ShaderProgram
+from pyglet.image.buffer import Framebuffer, Renderbuffer
 from pyglet.math import Mat4, Vec3
 
 from holoserve.clients.renderer.shapes import scene_vertices
@@ -44,8 +45,8 @@ class Scene:
         columns = zip(("position", "normal", "colour", "place"), np.split(vertices, (3, 6, 9), 1), strict=True)
         attributes = {name: ("f", values.ravel().tolist()) for name, values in columns}
         self._triangles = self._program.vertex_list(len(vertices), gl.GL_TRIANGLES, **attributes)  # type: ignore[arg-type]
-        self._target, self.texture = pyglet.image.Framebuffer(), pyglet.image.Texture.create(width, height)
-        self._depth_buffer = pyglet.image.Renderbuffer(width, height, gl.GL_DEPTH_COMPONENT24)
+        self._target, self.texture = Framebuffer(), pyglet.image.Texture.create(width, height)
+        self._depth_buffer = Renderbuffer(width, height, gl.GL_DEPTH_COMPONENT24)
         self._target.attach_texture(self.texture)
         self._target.attach_renderbuffer(self._depth_buffer, attachment=gl.GL_DEPTH_ATTACHMENT)
 

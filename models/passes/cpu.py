@@ -18,7 +18,7 @@ from holoserve.models.passes.parallel import kernel, over_rows
 from holoserve.optics.beam import Shape
 from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.fourier import fresh_field
-from holoserve.optics.levels import Levels, Quantiser
+from holoserve.optics.levels import Floats, Levels, Quantiser
 
 
 @kernel
@@ -91,11 +91,34 @@ def _emphasised_rows(
             out[x] = table[places[x]]
 
 
+@kernel
+def _advanced_rows(
+    first: int, last: int, spectrum: Field, turns: NDArray[np.float64], reach_px: Floats, distance_px: float
+) -> None:
+    (rows, columns), own_columns, way_px = spectrum.shape, turns.shape[1], np.float32(abs(distance_px))
+    transfer = np.empty(columns, np.complex64)
+    parts = transfer.view(np.float32)
+    for y in range(first, last):
+        row_turns, row_reach = turns[y], reach_px[y]
+        for x in range(own_columns):
+            passes = np.float32(row_reach[x] >= way_px)
+            parts[2 * x], parts[2 * x + 1] = pixels.scaled(pixels.phasor(row_turns[x] * distance_px), passes)
+        for x in range(own_columns, columns):
+            transfer[x] = transfer[columns - x]
+        for mirrored in range(2 if 0 < y < rows - y else 1):
+            row = spectrum[rows - y if mirrored else y].view(np.float32)
+            for x in range(columns):
+                row[2 * x], row[2 * x + 1] = pixels.times((row[2 * x], row[2 * x + 1]), transfer[x])
+
+
 class CpuPasses(Passes):
     runtime = "numba"
 
     def workspace(self, shape: tuple[int, ...]) -> Tensor:
         return fresh_field(shape, self.device)
+
+    def advance_(self, spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
+        over_rows(_advanced_rows, turns.shape, spectrum.numpy(), turns.numpy(), reach_px.numpy(), distance_px)
 
     def row_peaks(self, field: Tensor) -> Tensor:
         peaks = np.empty(field.shape[:2], np.uint32)

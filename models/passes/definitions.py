@@ -18,6 +18,7 @@ from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import Support
 from holoserve.optics.iris import passband
 from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN, Quantiser
+from holoserve.optics.propagation import advance_
 
 # Encodes one laser's (H, W) field, times a gain, into levels.
 ChannelEncoder = Callable[[Tensor, Tensor, Quantiser, Tensor], None]
@@ -43,6 +44,9 @@ class Passes:
     def workspace(self, shape: tuple[int, ...]) -> Tensor | None:
         """A complex tensor to keep between frames, or None where fresh memory is cheap."""
         return None
+
+    def advance_(self, spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
+        advance_(spectrum, turns, reach_px, distance_px)
 
     def row_peaks(self, field: Tensor) -> Tensor:
         """The largest amplitude in each row of a (C, H, W) field: not finite if any value in that row isn't."""

@@ -33,6 +33,18 @@ def phase_steps(light: Pair) -> np.int32:
 
 
 @kernel
+def phasor(turns: float) -> Pair:
+    """Within 1e-6, from the series for half the angle, so that it vectorises."""
+    half = f32(turns - np.floor(turns + 0.5)) * f32(math.pi)
+    square, sine, cosine = half * half, f32(1), f32(1)
+    for power in range(12, 0, -2):
+        sine = f32(1) - square * sine * f32(1 / (power * (power + 1)))
+        cosine = f32(1) - square * cosine * f32(1 / (power * (power - 1)))
+    sine *= half
+    return cosine * cosine - sine * sine, f32(2) * sine * cosine
+
+
+@kernel
 def radian_steps(radians: float) -> np.int32:
     turns = radians * (1 / math.tau)
     return np.int32((turns - np.floor(turns)) * TURN)

@@ -15,7 +15,8 @@ classdef Client < handle
 
         function receipt = show_field(self, field, varargin)
             values = by_planes(single(field));
-            receipt = self.show('field', 'complex64', planar_shape(field), [real(values); imag(values)], varargin);
+            pairs = [real(values(:)), imag(values(:))].';
+            receipt = self.show('field', 'complex64', planar_shape(field), pairs, varargin);
         end
 
         function receipt = show_image(self, picture, varargin)
