@@ -4,6 +4,7 @@ usage: python benchmarks/feeds.py   (with a screen, g++ and GNU Octave)
 """
 
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,8 +16,9 @@ import numpy as np
 import scipy.io
 from common import HOLOSERVE, print_header, print_row
 from PIL import Image
-from speed import inputs, median_ms, server
+from speed import inputs, median_ms, server, streaming_ms
 
+from holoserve.clients import Client
 from holoserve.clients.slmsuite import Holoserve
 
 CLIENTS = Path(__file__).parents[1] / "clients"
@@ -84,9 +86,21 @@ def routes(folder, address):
             sys.executable, "-m", "holoserve.clients.renderer", "--connect", address, "--frames", "8", *options
         )
         yield (
-            f"The rendering app {' '.join(options)}, between frames sent",
+            f"The rendering app{' with --field' * bool(options)}, between frames sent",
             1e3 / float(re.search(r"at (\S+)", said)[1]),
         )
+
+
+def watched(address):
+    field, times = inputs(1920, 1080)[2], {"alone": [], "watched": []}
+    with Client(address) as client, subprocess.Popen([HOLOSERVE, "watch", "--connect", address]) as watcher:
+        time.sleep(10)
+        for _ in range(5):
+            for name, order in (("alone", signal.SIGSTOP), ("watched", signal.SIGCONT)):
+                watcher.send_signal(order)
+                times[name].append(streaming_ms(client, field))
+        watcher.terminate()
+    return [(f"A Python client's fields, {name}", np.median(each)) for name, each in times.items()]
 
 
 if __name__ == "__main__":
@@ -96,5 +110,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, server(1920, 1080, "none") as address:
         write_files(Path(folder))
         print_header("Route", "ms")
-        for name, elapsed_ms in routes(Path(folder), address):
-            print_row(name, f"{elapsed_ms:.0f}")
+        for name, elapsed_ms in [*routes(Path(folder), address), *watched(address)]:
+            print_row(name, f"{elapsed_ms:.{int(elapsed_ms < 50)}f}")

@@ -13,7 +13,7 @@ EXTRAS = {
     "torchmetrics": "evaluate",
     "matplotlib": "calibrate",
     "av": "video",
-    "pymatreader": "matlab",
+    "h5py": "matlab",
     "cv2": "opencv",
     "slmsuite": "slmsuite",
 }

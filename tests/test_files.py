@@ -16,6 +16,7 @@ from physics import field_of, level_distance, scene
 from PIL import Image
 
 from holoserve.cli.files.pictures import read_picture
+from holoserve.cli.files.video import read_video
 from holoserve.clients import Client
 
 SHAPE = (3, 48, 48)  # square, so that a transpose raises no error
@@ -52,7 +53,9 @@ def test_one_field_gives_the_same_levels_by_every_route(served, both, tmp_path):
     np.savez_compressed(tmp_path / "one.npz", u=FIELD, wavelengths=[638, 520, 450], note="x")
     scipy.io.savemat(tmp_path / "five.mat", {"U": last.astype(complex), "pitch": 8.0, "name": "x"}, do_compression=True)
     scipy.io.savemat(tmp_path / "struct.MAT", {"run": {"U": last, "z": 1.0}}, appendmat=False)
-    hdf5storage.savemat(str(tmp_path / "seven.mat"), {"U": last, "pitch": 8.0}, store_python_metadata=False)
+    hdf5storage.savemat(
+        str(tmp_path / "seven.mat"), {"run": {"U": last, "pitch": 8.0}, "name": "x"}, store_python_metadata=False
+    )
     expected = served[0].encode("field", FIELD)
     for name in ("first.npy", "last.npy", "one.npz", "five.mat", "struct.MAT", "seven.mat"):
         assert (both(name) == expected).all(), name
@@ -63,6 +66,19 @@ def test_one_field_gives_the_same_levels_by_every_route(served, both, tmp_path):
         ).max()
         <= 1
     )
+
+
+def test_matlabs_logicals_and_whole_doubles_are_not_taken_for_grey_levels(served, both, tmp_path):
+    mask = PICTURE[..., 0] > 130
+    scipy.io.savemat(tmp_path / "logical.mat", {"mask": mask})
+    hdf5storage.savemat(str(tmp_path / "logical73.mat"), {"mask": mask}, store_python_metadata=False)
+    scipy.io.savemat(tmp_path / "double.mat", {"mask": mask.astype(np.uint8)})
+    saved = bytearray((tmp_path / "double.mat").read_bytes())
+    assert saved[144] == 9
+    saved[144] = 6  # its class becomes double, and its storage stays bytes, as MATLAB itself writes it
+    (tmp_path / "double.mat").write_bytes(saved)
+    for name in ("logical.mat", "logical73.mat", "double.mat"):
+        assert (both(name, "--as", "image") == served[0].encode("image", mask.astype(float))).all(), name
 
 
 def test_an_amplitude_and_a_phase_as_pictures_are_linear(served, both, tmp_path):
@@ -144,6 +160,24 @@ def test_a_video_plays_at_its_own_rate_and_drops_frames_rather_than_lag(served, 
     assert int(run("send", tmp_path / "clip.mp4", "--connect", address).stdout.split()[0]) <= 6
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
     assert "Can't read the video" in run("send", "list.mp4", "--connect", address, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(("space", "luma_shares"), [(1, (0.2126, 0.0722)), (6, (0.299, 0.114))], ids=["709", "601"])
+def test_a_video_keeps_its_colours_and_its_turn(tmp_path, space, luma_shares):
+    red, green, blue = colour = np.array([200, 60, 30])
+    luma = luma_shares[0] * red + (1 - sum(luma_shares)) * green + luma_shares[1] * blue
+    chroma = [112 * (own - luma) / (1 - share) / 255 for own, share in zip((blue, red), luma_shares[::-1], strict=True)]
+    planes = np.tile(np.reshape([16, 128, 128], (3, 1, 1)), (1, 32, 64))
+    planes[:, :, :16] = np.rint([16 + 219 * luma / 255, 128 + chroma[0], 128 + chroma[1]]).reshape(3, 1, 1)
+    with av.open(tmp_path / "phone.mov", "w") as container:
+        stream = container.add_stream("libx264", 30, width=64, height=32, pix_fmt="yuv444p", options={"qp": "0"})
+        stream.codec_context.colorspace = space
+        stream.set_display_rotation(-90)  # clockwise, so the left edge goes to the top
+        container.mux(
+            [*stream.encode(av.VideoFrame.from_ndarray(planes.astype(np.uint8), "yuv444p")), *stream.encode()]
+        )
+    ((_, picture),) = read_video(tmp_path / "phone.mov")
+    assert picture().shape == (64, 32, 3) and np.abs(picture()[:12] - colour).max() <= 3
 
 
 def test_a_folder_plays_in_natural_order_and_is_encoded_whole_or_not_at_all(served, tmp_path):
