@@ -15,7 +15,7 @@ from holoserve.optics.fourier import filter_, fresh_field
 from holoserve.optics.iris import inside_iris
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
-CACHE_BYTES = 320 * 2**20
+CACHE_BYTES = 512 * 2**20
 
 Advance = Callable[[Tensor, Tensor, Tensor, float], None]
 
