@@ -59,7 +59,7 @@ def measure_settling(station: Station) -> Outcome:
     ]
     latency_ms = round(1e3 * min(moved_s))
     return Outcome(
-        f"The light starts to change after {latency_ms} ms. With a margin, settle_ms is {settle_ms}.",
+        f"The light starts to change within {latency_ms} ms. With a margin, settle_ms is {settle_ms}.",
         {"settle_ms": settle_ms, "latency_ms": latency_ms, "tolerance": tolerance, "camera_frame_ms": 1e3 * frame_s},
         {"time_ms": 1e3 * times_s, "miss": misses},
     )
