@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import torch
 from kernel_checks import CHECKS, GAIN, field_for, network
 
 from holoserve.models.networks.onnx_model import choose_model
-from holoserve.models.passes import cpu_network, cpu_onnx
+from holoserve.models.passes import cpu_network, cpu_onnx, parallel
 from holoserve.models.passes.cpu import CpuPasses
 from holoserve.optics.beam import CPU
 from holoserve.optics.crosstalk import Crosstalk
@@ -33,6 +34,22 @@ def test_tiles_leave_no_seam_on_many_cores(monkeypatch):
     network(CpuPasses(CPU), (404, 420))
     monkeypatch.setattr(cpu_onnx, "TILE", (50, 70))
     network(CpuPasses(CPU), (120, 160))
+
+
+@pytest.mark.skipif(sys.platform != "linux" or parallel.WORKERS < 2, reason="needs Linux and two cores")
+def test_helpers_keep_off_their_callers_core_and_end_with_it():
+    seen, both = {}, threading.Barrier(2)
+
+    def job(index):
+        both.wait(20)
+        seen[threading.current_thread()] = os.sched_getaffinity(0)
+
+    caller = threading.Thread(target=lambda: [parallel.run_jobs(job, 2) for _ in range(2)])
+    caller.start()
+    caller.join()
+    own = seen.pop(caller)
+    assert own == os.sched_getaffinity(0) and min(map(len, seen.values())) == len(own) - 1
+    eventually(lambda: not any(helper.is_alive() for helper in seen))
 
 
 @pytest.mark.gpu

@@ -1,8 +1,13 @@
 """Sharing per-pixel work between the cores."""
 
+import contextlib
+import ctypes
+import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -23,6 +28,24 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(nogil=True, cache=True, fastmath=flags, error_model="numpy")(function))
 
 
+class _Helpers:
+    def __init__(self) -> None:
+        self._thread_ids = ids = list[int]()  # the threads must not refer to the pool, or it would never end
+        self.pool = ThreadPoolExecutor(WORKERS, "holoserve-pixels", lambda: ids.append(threading.get_native_id()))
+
+    def keep_off_this_core(self) -> None:
+        """After a rest, Linux often wakes a thread on its waker's core, and leaves the other cores idle."""
+        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_libc().sched_getcpu()}):
+            with contextlib.suppress(OSError):  # some sandboxes refuse
+                for thread_id in self._thread_ids:
+                    os.sched_setaffinity(thread_id, others)
+
+
+@cache
+def _libc() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)
+
+
 def run_jobs(job: Callable[[int], object], count: int) -> None:
     """Call job(0) to job(count - 1). Threads take the next one as they come free, so a busy core holds up little."""
     indices = iter(range(count))
@@ -32,8 +55,10 @@ def run_jobs(job: Callable[[int], object], count: int) -> None:
             job(index)
 
     if not hasattr(_local, "helpers"):
-        _local.helpers = ThreadPoolExecutor(WORKERS, "holoserve-pixels")
-    helping = [_local.helpers.submit(work) for _ in range(min(WORKERS, count) - 1)]
+        _local.helpers = _Helpers()
+    if count > 1:
+        _local.helpers.keep_off_this_core()
+    helping = [_local.helpers.pool.submit(work) for _ in range(min(WORKERS, count) - 1)]
     try:
         work()
     finally:
