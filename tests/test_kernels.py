@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numba
 import pytest
 import torch
+from helpers import eventually
 from kernel_checks import CHECKS, GAIN, field_for, network
 
 from holoserve.models.networks.onnx_model import choose_model
@@ -44,7 +45,7 @@ def test_helpers_keep_off_their_callers_core_and_end_with_it():
         both.wait(20)
         seen[threading.current_thread()] = os.sched_getaffinity(0)
 
-    caller = threading.Thread(target=lambda: [parallel.run_jobs(job, 2) for _ in range(2)])
+    caller = threading.Thread(target=lambda: [parallel.run_jobs(job, 2) for _ in range(12)])
     caller.start()
     caller.join()
     own = seen.pop(caller)
