@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from holoserve.optics.beam import Beam, Shape, phasors
 from holoserve.optics.levels import Floats, Levels
 from holoserve.optics.patterns import grating
 from holoserve.optics.propagation import propagate
-from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
+from holoserve.protocol.messages import DEFAULT_DISTANCE_MM, Plane
 
 REMEMBERED_SWAPS = 32
 
@@ -92,9 +91,7 @@ class Bench:
     def seen_along(self, beams: Sequence[Beam]) -> list[FaultyPanel]:
         return [replace(panel, steering=beam.steering) for panel, beam in zip(self.panels, beams, strict=True)]
 
-    def capture(
-        self, moment: Moment, laser: int, beam: Beam, exposure: float, plane: Literal["fourier", "image"]
-    ) -> NDArray[np.uint8]:
+    def capture(self, moment: Moment, laser: int, beam: Beam, exposure: float, plane: Plane) -> NDArray[np.uint8]:
         """In the lens's focal plane with no iris, or behind the iris where a picture is in focus by default."""
         panel = self.panels[laser]
         phase = np.sum([np.float32(share) * panel.phase(levels[laser % len(levels)]) for share, levels in moment], 0)

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -156,13 +156,11 @@ class Client:
     def status(self) -> dict[str, Any]:
         return self._ask(messages.Status(v=VERSION))
 
-    def snapshot(self, form: Literal["levels", "cycle", "signal"] = "levels") -> NDArray[Any]:
+    def snapshot(self, form: messages.SnapshotForm = "levels") -> NDArray[Any]:
         """The (C, H, W) levels on the panel now; all (N, C, H, W) that take turns; or the video's (3, h, w) bytes."""
         return self._array(messages.Snapshot(v=VERSION, form=form))
 
-    def capture(
-        self, laser: int = 0, exposure: float = 1, plane: Literal["fourier", "image"] = "fourier"
-    ) -> NDArray[Any]:
+    def capture(self, laser: int = 0, exposure: float = 1, plane: messages.Plane = "fourier") -> NDArray[Any]:
         """A frame from the camera of a server's simulated bench."""
         return self._array(messages.Capture(v=VERSION, laser=laser, exposure=float(exposure), plane=plane))
 

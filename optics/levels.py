@@ -16,9 +16,8 @@ MID_STROKE = TURN // 2  # where encoders put a field's mean phase
 TABLE_SIZE = 4096
 IDEAL_RESPONSE = np.linspace(0, math.tau, 256, endpoint=False, dtype=np.float64)
 
-Levels = NDArray[
-    Any
-]  # uint8, or uint16 on a 10-bit panel. As tensors they are int16, for which torch has more operations
+# uint8, or uint16 on a 10-bit panel. As tensors those are int16, for which torch has more operations.
+Levels = NDArray[Any]
 Floats = NDArray[np.float32]
 
 

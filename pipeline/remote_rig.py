@@ -16,14 +16,13 @@ class RemoteRig:
     rig: Rig
     calibrations: Calibrations
     supports: list[Support] | None
-    revision: int
 
     @classmethod
     def of(cls, reply: dict[str, Any]) -> Self:
         plain = Rig().merged(**reply["rig"] | {"calibration": {}})
         calibrations, section = Calibrations({}, {}).changed(plain, reply["rig"]["calibration"])
         supports = msgspec.convert(reply["supports"], list[Support] | None)
-        return cls(plain.merged(calibration=section), calibrations, supports, reply["revision"])
+        return cls(plain.merged(calibration=section), calibrations, supports)
 
     def simulator(self) -> Simulator:
         return Simulator(self.rig.beams, self.calibrations.corrections(self.rig), self.supports)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -125,13 +125,17 @@ class Renderer:
             )
         return full_scale
 
+    @cached_property
+    def _black(self) -> Tensor:
+        return black(self.rig.panel).to(self.backend.device)
+
     def _store(self, frame: Frame, cycle: Tensor) -> None:
         if frame.kind == "levels":
             cycle[0].copy_(frame.array)
             return
         with self._finisher.filling(cycle) as (planes,):
             for laser, (radians, plane) in enumerate(zip(frame.array, planes, strict=True)):
-                radians = radians if laser in self.rig.lit_lasers else black(self.rig.panel).to(radians)
+                radians = radians if laser in self.rig.lit_lasers else self._black.to(radians)
                 self._passes.store_radians(radians, self._finisher.quantisers[laser], plane)
 
     def _target(self, frame: Frame) -> Target:

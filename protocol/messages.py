@@ -18,6 +18,8 @@ MAX_SEQUENCE_FRAMES = 4096
 Kind = Literal["field", "image", "phase", "levels"]
 Wait = Literal["accepted", "presented", "settled"]
 State = Literal["accepted", "presented", "settled", "superseded", "failed"]
+Plane = Literal["fourier", "image"]  # where the simulated bench's camera is
+SnapshotForm = Literal["levels", "cycle", "signal"]
 FullScale = float | Literal["auto", "smooth"]
 DType = Literal["uint8", "uint16", "float16", "float32", "float64", "complex64", "complex128"]
 WireShape = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=2, max_length=4)]
@@ -85,11 +87,11 @@ class Played(Request, tag="played"):
 class Capture(Request, tag="capture", kw_only=True):
     laser: Annotated[int, Meta(ge=0, le=2)] = 0
     exposure: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
-    plane: Literal["fourier", "image"] = "fourier"
+    plane: Plane = "fourier"
 
 
 class Snapshot(Request, tag="snapshot", kw_only=True):
-    form: Literal["levels", "cycle", "signal"] = "levels"
+    form: SnapshotForm = "levels"
 
 
 class Status(Request, tag="status"):

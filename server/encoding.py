@@ -12,6 +12,7 @@ from torch import Tensor
 from holoserve.models.exposure import SmoothExposure
 from holoserve.pipeline import Pipeline
 from holoserve.pipeline.frame import Frame
+from holoserve.pipeline.renderer import Rendered
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.handover import POLL_S, Buffers, NewestSlot
 from holoserve.server.ledger import Entry, Ledger
@@ -43,32 +44,30 @@ class Encoding:
 
     def encode_ahead(self, job: Job) -> Tensor:
         """From any thread: levels to keep."""
-        shape = job.pipeline.cycle_shape(job.frame)
-        try:
-            with self._rendering:
-                job.pipeline.render(job.frame, cycle := self._allocate(math.prod(shape)).reshape(shape), job.stream)
-        finally:
-            job.release()
-        return cycle
+        return self._render(job, self._allocate)[0]
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             if waiting := self._waiting.take(POLL_S):
                 self._encode(*waiting)
 
-    def _encode(self, entry: Entry, job: Job) -> None:
-        queue_ms, shape = 1e3 * (time.perf_counter() - job.queued_at), job.pipeline.cycle_shape(job.frame)
+    def _render(self, job: Job, allocate: Callable[[int], Tensor]) -> tuple[Tensor, Rendered]:
+        shape = job.pipeline.cycle_shape(job.frame)
         try:
-            try:
-                buffer = self._buffers.take(math.prod(shape))
-                with self._rendering:
-                    rendered = job.pipeline.render(job.frame, buffer.view(shape), job.stream)
-            finally:
-                job.release()
+            cycle = allocate(math.prod(shape)).view(shape)
+            with self._rendering:
+                return cycle, job.pipeline.render(job.frame, cycle, job.stream)
+        finally:
+            job.release()
+
+    def _encode(self, entry: Entry, job: Job) -> None:
+        queue_ms = 1e3 * (time.perf_counter() - job.queued_at)
+        try:
+            cycle, rendered = self._render(job, self._buffers.take)
         except Exception as error:  # whatever it is, the panel keeps its last good frame
             log.exception("Frame %d failed", entry.frame)
             cause = error if isinstance(error, HoloserveError) else f"{type(error).__name__}. See the server's log"
             self._ledger.fail(entry, HoloserveError("failed", f"Frame {entry.frame} failed: {cause}."))
             return
         self._ledger.note(entry, {"queue": queue_ms, **rendered.timing_ms}, rendered.full_scale)
-        self._presenter.offer(Encoded(entry, buffer.view(shape), job.pipeline, lambda: self._buffers.give_back(buffer)))
+        self._presenter.offer(Encoded(entry, cycle, job.pipeline, lambda: self._buffers.give_back(cycle.flatten())))

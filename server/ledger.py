@@ -109,14 +109,17 @@ class Ledger:
     @property
     def in_flight(self) -> int:
         with self._lock:
-            return 2 * self._counts["accepted"] - self._counts.total()
+            return self._in_flight()
+
+    def _in_flight(self) -> int:
+        return self._counts["accepted"] - sum(self._counts[state] for state in ("presented", "superseded", "failed"))
 
     def statistics(self) -> dict[str, Any]:
         with self._lock:
             frames = {state: self._counts[state] for state in ("accepted", "presented", "superseded", "failed")}
+            frames["in_flight"] = self._in_flight()
             timings = {stage: list(recent) for stage, recent in self._timings.items()}
             presented_at = list(self._presented_at)
-        frames["in_flight"] = frames["accepted"] - frames["presented"] - frames["superseded"] - frames["failed"]
         now = time.perf_counter()
         recent = [moment for moment in presented_at if now - moment < RATE_WINDOW_S]
         if len(recent) == 1:  # a slow stream still has a rate

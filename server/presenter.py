@@ -5,13 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from torch import Tensor
 
 from holoserve.optics.levels import Levels, as_levels
 from holoserve.pipeline import Pipeline
-from holoserve.protocol.messages import Event
+from holoserve.protocol.messages import Event, SnapshotForm
 from holoserve.server.displays.display import Display
 from holoserve.server.displays.refresh import RefreshClock
 from holoserve.server.events import Events
@@ -55,7 +54,7 @@ class Presenter:
             displaced.release()
             self._ledger.supersede(displaced.entry)
 
-    def snapshot(self, form: Literal["levels", "cycle", "signal"]) -> tuple[int, Levels]:
+    def snapshot(self, form: SnapshotForm) -> tuple[int, Levels]:
         """The number of the frame on the panel (0 before the first), and a copy of it."""
         with self._panel_lock:
             shown = self._shown

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from holoserve.optics.levels import Floats
+from holoserve.protocol.messages import Plane
 
-Plane = Literal["fourier", "image"]
 BenchCapture = Callable[[float, Plane], NDArray[np.uint8]]  # takes the exposure
 
 

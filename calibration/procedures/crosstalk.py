@@ -5,14 +5,13 @@ that they take from the beam shows as a coarse grating.
 """
 
 import math
-from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from holoserve.calibration.procedures.spots import STRIPE_PX, find_stripe_orders
+from holoserve.calibration.procedures.spots import STRIPE_PX, find_stripe_orders, order_powers
 from holoserve.calibration.procedures.station import Outcome, Station, failure
 from holoserve.calibration.response import invert_stroke
 from holoserve.optics.crosstalk import WIDEST_PX, Crosstalk
@@ -44,9 +43,7 @@ def measure_crosstalk(station: Station) -> Outcome:
     stroke = float(np.nanmax(station.response))
     swings = np.linspace(0, min(1, math.tau / stroke), SWINGS)
     blocks = _blocks(station, swings)
-    shifted = [np.roll(block, shift, 1) for block in blocks.reshape(-1, *blocks.shape[2:]) for shift in (0, STRIPE_PX)]
-    frames = station.look_at_each([partial(station.tiled, block) for block in shifted], region)
-    powers = np.array([frame.sum(dtype=float) for frame in frames]).reshape(-1, 2).sum(1)
+    powers = order_powers(station, list(blocks.reshape(-1, *blocks.shape[2:])), region)
     powers, phase = (powers - powers.min()) / np.ptp(powers), torch.from_numpy(station.response[blocks])
 
     def predicted(sigmas: NDArray[np.float64]) -> NDArray[np.float64]:

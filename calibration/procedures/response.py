@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.interpolate import BSpline
 from scipy.optimize import least_squares
 
-from holoserve.calibration.procedures.spots import find_stripe_orders, stripes
+from holoserve.calibration.procedures.spots import STRIPE_PX, find_stripe_orders, order_powers
 from holoserve.calibration.procedures.station import Outcome, Station, failure
 from holoserve.calibration.response import LEAST_STROKE, MOST_STROKE
 from holoserve.calibration.tables import read_rows
@@ -72,11 +71,9 @@ def measure_response(station: Station) -> Outcome:
     sweep = np.linspace(0, len(station.response) - 1, SWEPT_LEVELS).round().astype(int)
     # Where one held level is blind, at a peak or a null, another is at its steepest.
     pairs = list(itertools.product((0, round(0.6 * level), level), sweep))
-    # Shifting the stripes flips the sign of their beat with the zero order's wings.
-    patterns = [partial(stripes, station, one, other, shifted) for one, other in pairs for shifted in (False, True)]
-    powers = np.array([frame.sum(dtype=float) for frame in station.look_at_each(patterns, orders)])
+    powers = order_powers(station, [np.repeat(pair, STRIPE_PX) for pair in pairs], orders)
     held, swept = np.array(pairs, float).T
-    return fit_response(held, swept, powers.reshape(-1, 2).sum(1))
+    return fit_response(held, swept, powers)
 
 
 def response_from_readings(path: Path, held_level: int, level_count: int) -> Outcome:

@@ -1,12 +1,15 @@
 """Finding diffracted light on the camera, by what changes. The zero order may be blocked, or burnt out."""
 
 import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from holoserve.calibration.procedures.station import Station, failure
+from holoserve.calibration.procedures.station import Region, Station, failure
 from holoserve.optics.levels import Floats, Levels
 
 STRIPE_PX = 16  # wide enough that crosstalk hardly changes the first order
@@ -25,8 +28,8 @@ def gained(frame: Floats, before: Floats) -> Floats:
     return change
 
 
-def stripes(station: Station, first: int, second: int, shifted: bool = False) -> Levels:
-    return station.tiled(np.repeat((second, first) if shifted else (first, second), STRIPE_PX))
+def stripes(station: Station, first: int, second: int) -> Levels:
+    return station.tiled(np.repeat((first, second), STRIPE_PX))
 
 
 def find_stripe_orders(station: Station, extra_wait_s: float = 0) -> tuple[NDArray[np.bool_], int]:
@@ -46,6 +49,16 @@ def find_stripe_orders(station: Station, extra_wait_s: float = 0) -> tuple[NDArr
     show(level)
     station.expose(orders)
     return orders, level
+
+
+def order_powers(station: Station, blocks: Sequence[NDArray[Any]], orders: Region) -> NDArray[np.float64]:
+    """The light that each block of two bands sends to `orders`.
+
+    Each is also shown shifted by a band, which flips the sign of its beat with the zero order's wings.
+    """
+    patterns = [partial(station.tiled, np.roll(block, shift, -1)) for block in blocks for shift in (0, STRIPE_PX)]
+    powers = np.array([frame.sum(dtype=float) for frame in station.look_at_each(patterns, orders)])
+    return np.asarray(powers.reshape(-1, 2).sum(1))
 
 
 def centre(frame: Floats, before: Floats) -> NDArray[np.float64]:
