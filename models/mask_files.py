@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from holoserve.models.cache_folder import cache_folder
+from holoserve.models.caches import cache_folder
 from holoserve.models.mask_optimisation import DEFAULT_METHOD, optimise_mask
 from holoserve.optics.far_field import Support
 from holoserve.protocol.errors import HoloserveError
@@ -52,7 +51,7 @@ def read_masks(path: Path) -> list[Mask]:
                 masks.append(Mask(Support((height, width), (rows, columns), top, left), torch.from_numpy(radians)))
         if not masks:
             raise ValueError("it holds no mask")
-    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged archive fails in many ways
         raise HoloserveError("bad_mask", f"Can't use {path}: {error}. Make masks with `holoserve orap`.") from None
     return masks
 
@@ -61,7 +60,8 @@ def cached_mask(support: Support, seed: int) -> Mask:
     """The default mask. It is optimised once and kept on disk; a damaged file is made again."""
     path = cache_folder() / f"orap_{DEFAULT_METHOD}_{'_'.join(map(str, (*_numbers(support), seed)))}.npz"
     with contextlib.suppress(HoloserveError):
-        return read_masks(path)[0]
+        if (kept := read_masks(path)[0]).support == support:
+            return kept
     log.info("Optimising an ORAP mask for %d x %d samples. This is done once.", *support.shape[::-1])
     mask = Mask(support, optimise_mask(support, seed=seed))
     with contextlib.suppress(OSError):  # a full disk costs only the next start's time

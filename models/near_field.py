@@ -1,7 +1,6 @@
 """What the encoders that work through the iris have in common."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,11 +10,9 @@ from holoserve.models.exposure import body_level, one_if_black, sample
 from holoserve.models.passes.definitions import ChannelEncoder, Passes
 from holoserve.optics.beam import Shape
 from holoserve.optics.constant_phase import centring_rotation
-from holoserve.optics.fourier import fresh_field
 from holoserve.optics.layers import Layers, layered_field
 from holoserve.optics.levels import Quantiser
 from holoserve.optics.pictures import fit
-from holoserve.optics.propagation import propagate
 
 
 class NearFieldEncoder:
@@ -32,16 +29,17 @@ class NearFieldEncoder:
         self._refiners = [passes.refiner(panel, one.beam.iris or 1, refine, one.realise) for one in lasers if refine]
         self._gains = torch.tensor([laser.gain for laser in lasers], device=passes.device)
         self._ideal = Quantiser.ideal(passes.device)
-        self._picture_field = passes.workspace((len(lasers), *panel))
 
     def from_picture(self, light: Tensor, layers: Layers) -> Target:
         amplitudes = fit(light, self.field_shape).sqrt_().expand(len(self._lasers), -1, -1)
-        if layers.index is not None:
-            layers = replace(layers, index=fit(layers.index[None], self.field_shape, blend=False)[0])
+        index = None if layers.index is None else fit(layers.index[None], self.field_shape, blend=False)[0]
         fields = self._spare_fields()
         for field, amplitude, laser in zip(fields, amplitudes, self._lasers, strict=True):
-            trimmed = replace(layers, distances_mm=tuple(one + laser.focus_mm for one in layers.distances_mm))
-            field.copy_(layered_field(amplitude, trimmed, laser.beam, self._passes.advance_))
+            distances_mm = [one + laser.focus_mm for one in layers.distances_mm]
+            if index is None:
+                self._passes.propagate(amplitude, laser.beam, -distances_mm[0], field)
+            else:
+                layered_field(amplitude, index, distances_mm, laser.beam, self._passes, field)
         return [fields]
 
     def from_field(self, field: Tensor, peaks: Tensor) -> Target:
@@ -50,7 +48,10 @@ class NearFieldEncoder:
             return [field, peaks]
         fields = self._spare_fields()
         for moved, plane, laser, move in zip(fields, field, self._lasers, moves, strict=True):
-            moved.copy_(propagate(plane, laser.beam, -laser.focus_mm) if move else plane)
+            if move:
+                self._passes.propagate(plane, laser.beam, -laser.focus_mm, moved)
+            else:
+                moved.copy_(plane)
         return [fields]
 
     def meter(self, target: Target) -> Tensor:
@@ -71,9 +72,7 @@ class NearFieldEncoder:
         return full_scale
 
     def _spare_fields(self) -> Tensor:
-        if self._picture_field is None:
-            return fresh_field((len(self._lasers), *self.field_shape), self._passes.device)
-        return self._picture_field
+        return self._passes.workspace("fields", (len(self._lasers), *self.field_shape))
 
     def _auto_full_scale(self, target: Target, samples: Tensor) -> Tensor:
         field, *peaks = target

@@ -1,25 +1,39 @@
 """FFTs that use up their input. On the CPU they work in place, since fresh memory costs more than the arithmetic."""
 
+from typing import Any
+
 import numpy as np
 import scipy.fft
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 LEAST_THREADED = 100_000  # samples
+
+
+def _norm(inverse: bool, scaled: bool) -> str:
+    return "backward" if inverse == scaled else "forward"
+
+
+def transform_array_(
+    array: NDArray[Any], axes: tuple[int, ...], *, inverse: bool = False, scaled: bool = False, workers: int = 1
+) -> None:
+    transform = scipy.fft.ifftn if inverse else scipy.fft.fftn
+    result = transform(array, None, axes, _norm(inverse, scaled), overwrite_x=True, workers=workers)
+    if not np.may_share_memory(result, array):
+        array[...] = result
 
 
 def transform_(
     field: Tensor, axes: tuple[int, ...] = (-2, -1), *, inverse: bool = False, scaled: bool = False
 ) -> Tensor:
     """Transform a complex tensor, or a view of one. `scaled` divides by the length, which is one more pass on a GPU."""
-    norm = "backward" if inverse == scaled else "forward"
     if not field.is_cpu or field.requires_grad:
-        result: Tensor = (torch.fft.ifftn if inverse else torch.fft.fftn)(field, dim=axes, norm=norm)
+        result: Tensor = (torch.fft.ifftn if inverse else torch.fft.fftn)(field, dim=axes, norm=_norm(inverse, scaled))
         return result
     workers = torch.get_num_threads() if field.numel() > LEAST_THREADED else 1
-    transform = scipy.fft.ifftn if inverse else scipy.fft.fftn
-    result = torch.from_numpy(transform(field.numpy(), None, axes, norm, overwrite_x=True, workers=workers))
-    return field if result.data_ptr() == field.data_ptr() else field.copy_(result)
+    transform_array_(field.numpy(), axes, inverse=inverse, scaled=scaled, workers=workers)
+    return field
 
 
 def filter_(field: Tensor, response: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
 """A picture with depth as a field: a stack of layers, each hiding what is behind it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from holoserve.optics.beam import Beam
-from holoserve.optics.fourier import transform_
-from holoserve.optics.propagation import Advance, advance_, pad, padded_shape, propagate, travel_
+from holoserve.optics.fourier import fresh_field
+from holoserve.optics.propagation import Trip, padded_shape
 
 
 @dataclass(frozen=True)
@@ -27,22 +29,26 @@ def slice_depth(depth_mm: Tensor, most_layers: int) -> Layers:
     return Layers(distances_mm, ((counts > 0).cumsum(0) - 1).float()[slices] if len(distances_mm) > 1 else None)
 
 
-def layered_field(amplitude: Tensor, layers: Layers, beam: Beam, advance: Advance = advance_) -> Tensor:
+class Steps(Protocol):
+    def carry(self, field: Tensor, trip: Trip, out: Tensor) -> None: ...
+
+    def cover_(self, field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None: ...
+
+
+def cover_(field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None:
+    """A layer also fills in behind the nearer ones. A hole there would diffract into a dark seam."""
+    window = field[: amplitude.shape[0], : amplitude.shape[1]]
+    torch.where(index >= layer, amplitude, window, out=window)
+
+
+def layered_field(
+    amplitude: Tensor, index: Tensor, distances_mm: Sequence[float], beam: Beam, steps: Steps, out: Tensor
+) -> None:
     """The field on the panel that brings each pixel of an (H, W) amplitude into focus at its layer."""
-    distances_mm = layers.distances_mm
-    if layers.index is None:
-        return propagate(amplitude, beam, -distances_mm[0])
-    shape = rows, columns = amplitude.shape[0], amplitude.shape[1]
+    shape = amplitude.shape[0], amplitude.shape[1]
     grid = padded_shape(shape, beam, max(distances_mm[-1], 0) - min(distances_mm[0], 0))
-    # Each layer also fills in behind the nearer ones. A hole there would diffract into a dark seam.
-    field = pad(amplitude, grid)
-    source, unmoved = field[:rows, :columns].clone(), replace(beam, offset_px=(0, 0))
-
-    def step(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:  # uncached, as depths change when a scene moves
-        return transform_(travel_(transform_(field), shape, beam, distance_mm, advance), inverse=True, scaled=True)
-
+    field, unmoved = fresh_field(grid, amplitude.device), replace(beam, offset_px=(0, 0))
     for layer, (behind_mm, here_mm) in enumerate(pairwise(distances_mm), start=1):
-        field = step(field, unmoved, here_mm - behind_mm)
-        window = field[:rows, :columns]
-        torch.where(layers.index >= layer, source, window, out=window)
-    return step(field, beam, -distances_mm[-1])[:rows, :columns]
+        steps.carry(amplitude if layer == 1 else field, Trip(grid, shape, unmoved, here_mm - behind_mm), field)
+        steps.cover_(field, amplitude, index, layer)
+    steps.carry(field, Trip(grid, shape, beam, -distances_mm[-1]), out)

@@ -34,7 +34,7 @@ def levels_to_picture(levels: NDArray[Any]) -> NDArray[Any]:
 
 
 @cache
-def _linear_table(white: int, device: torch.device) -> Tensor:
+def linear_table(white: int, device: torch.device) -> Tensor:
     return srgb_to_linear(torch.arange(white + 1) / white).to(device)
 
 
@@ -47,7 +47,7 @@ def linear_light(picture: Tensor | NDArray[Any], lasers: int) -> Tensor:
     else:
         white = torch.iinfo(planes.dtype).max
         codes = planes[:colours].to(torch.int32, memory_format=torch.contiguous_format)
-        light = _linear_table(white, codes.device).index_select(0, codes.flatten()).view(codes.shape)
+        light = linear_table(white, codes.device).index_select(0, codes.flatten()).view(codes.shape)
     if len(planes) > colours:
         light *= planes[colours].float().div(white).clamp(0, 1)
     if colours > lasers:

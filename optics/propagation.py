@@ -2,8 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from cachetools import LRUCache, cached
@@ -11,13 +10,31 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from holoserve.optics.beam import CPU, Beam, Shape, frequencies, phasors
-from holoserve.optics.fourier import filter_, fresh_field
+from holoserve.optics.fourier import filter_, fresh_field, transform_
 from holoserve.optics.iris import inside_iris
 
 GUARD_PX = 32  # diffraction reaches a little past the steepest ray
 CACHE_BYTES = 512 * 2**20
 
-Advance = Callable[[Tensor, Tensor, Tensor, float], None]
+
+@dataclass(frozen=True)
+class Trip:
+    """Through the beam's iris and this much air, for a window of `shape` in the corner of a periodic `grid`."""
+
+    grid: Shape
+    shape: Shape
+    beam: Beam
+    distance_mm: float
+
+    def waves(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        return _plane_waves(self.grid, self.shape, replace(self.beam, steering=(0, 0), offset_px=(0, 0)), device)
+
+    def shifts(self, device: torch.device) -> list[Tensor]:
+        """The factors of the spectrum's rows and of its columns that move the light by the beam's offset, if any."""
+        if not any(self.beam.offset_px):
+            return []
+        axes = zip(frequencies(self.grid, device), self.beam.offset_px, strict=True)
+        return [phasors((frequency * (-math.tau * offset_px)).float()) for frequency, offset_px in axes]
 
 
 def padded_shape(shape: Shape, beam: Beam, distance_mm: float) -> Shape:
@@ -52,29 +69,22 @@ def _plane_waves(grid: Shape, shape: Shape, beam: Beam, device: torch.device) ->
     return fz - 1 / beam.wavelength_px, torch.where(passes, reach_px, -1).float()
 
 
-def advance_(spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
-    """Multiply by exp(+i (kz - k) z), without the waves that would wrap round. Those come as one quadrant."""
+def travel_(spectrum: Tensor, trip: Trip) -> Tensor:
+    """Multiply by exp(+i (kz - k) z), without the waves that are stopped or would wrap round."""
+    (turns, reach_px), distance_px = trip.waves(spectrum.device), trip.beam.to_pixels(trip.distance_mm)
     # Only the fraction of a turn is rounded to single precision.
     quadrant = phasors((turns * distance_px).frac_().float().mul_(math.tau)).mul_(reach_px >= abs(distance_px))
     half = torch.cat([quadrant, quadrant[:, 1 : spectrum.shape[1] - quadrant.shape[1] + 1].flip(1)], 1)
     spectrum[: len(half)] *= half
     spectrum[len(half) :] *= half[1 : len(spectrum) - len(half) + 1].flip(0)
-
-
-def travel_(spectrum: Tensor, shape: Shape, beam: Beam, distance_mm: float, advance: Advance = advance_) -> Tensor:
-    """Take the padded spectrum of a field of `shape` through the beam's iris and this much air."""
-    grid, device = (spectrum.shape[0], spectrum.shape[1]), spectrum.device
-    waves = _plane_waves(grid, shape, replace(beam, steering=(0, 0), offset_px=(0, 0)), device)
-    advance(spectrum, *waves, beam.to_pixels(distance_mm))
-    if any(beam.offset_px):
-        for frequency, offset_px in zip(frequencies(grid, device), beam.offset_px, strict=True):
-            spectrum *= phasors((frequency * (-math.tau * offset_px)).float())
+    for shift in trip.shifts(spectrum.device):
+        spectrum *= shift
     return spectrum
 
 
 @cached(LRUCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
 def transfer_function(grid: Shape, shape: Shape, beam: Beam, distance_mm: float, device: torch.device = CPU) -> Tensor:
-    return travel_(fresh_field(grid, device).fill_(1), shape, beam, distance_mm)
+    return travel_(fresh_field(grid, device).fill_(1), Trip(grid, shape, beam, distance_mm))
 
 
 def pad(field: Tensor, grid: Shape) -> Tensor:
@@ -92,3 +102,9 @@ def propagate(field: Tensor, beam: Beam, distance_mm: float) -> Tensor:
     grid = padded_shape(shape, beam, distance_mm)
     transfer = transfer_function(grid, shape, beam, distance_mm, field.device)
     return filter_(pad(field, grid), transfer)[..., :rows, :columns]
+
+
+def carry(field: Tensor, trip: Trip, out: Tensor) -> None:
+    """The same for a distance that won't come again. `field`, which is used up, and `out` may cover the whole grid."""
+    spectrum = transform_(field if field.shape == trip.grid else pad(field, trip.grid))
+    out.copy_(transform_(travel_(spectrum, trip), inverse=True, scaled=True)[: out.shape[0], : out.shape[1]])

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import Shape
-from holoserve.optics.fourier import fresh_field
 from holoserve.pipeline.rig import Rig
 from holoserve.protocol.arrays import as_array, check_depth, check_dtype, dtype_name, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
@@ -76,7 +75,7 @@ class FrameChecker:
             )
         array = self._on_device(source)
         if kind == "field":
-            field = (array.to(torch.complex64) if array.is_complex() else _from_halves(array)).view(wanted)
+            field = (array.to(torch.complex64) if array.is_complex() else self.passes.from_halves(array)).view(wanted)
             peaks = self.passes.row_peaks(field)
             return Frame(kind, field, scale, peaks=peaks, peak=peaks.max().to("cpu", non_blocking=True))
         if kind == "phase":
@@ -142,12 +141,6 @@ def _upside_down(picture: Tensor) -> Tensor:
     return (
         picture.flatten(1).view(torch.uint8).flip(0).view(picture.dtype).view(picture.shape)
     )  # torch can't flip uint16
-
-
-def _from_halves(halves: Tensor) -> Tensor:
-    field = fresh_field(halves.shape[:-1], halves.device)
-    torch.view_as_real(field).copy_(halves)
-    return field
 
 
 def _check_options(kind: Kind, scale: FullScale | None, options: Options, far_field: bool) -> None:

@@ -16,7 +16,6 @@ from holoserve.models.encoder import Encoder, Target
 from holoserve.models.exposure import SmoothExposure
 from holoserve.optics.layers import Layers, slice_depth
 from holoserve.optics.patterns import black
-from holoserve.optics.pictures import linear_light
 from holoserve.pipeline.encoders import ENCODERS, OwnFiles, Parts
 from holoserve.pipeline.finishing import Finisher
 from holoserve.pipeline.frame import Frame, FrameChecker, Options, check_peak
@@ -145,7 +144,7 @@ class Renderer:
             layers = slice_depth(frame.depth_mm, self.rig.encoder.layers)
         else:
             layers = Layers((DEFAULT_DISTANCE_MM if frame.distance_mm is None else float(frame.distance_mm),))
-        return self.encoder.from_picture(linear_light(frame.array, self.rig.shape[0]), layers)
+        return self.encoder.from_picture(self._passes.linear_light(frame.array, self.rig.shape[0]), layers)
 
     def _full_scale(self, frame: Frame, target: Target, cycle: Tensor, stream: SmoothExposure) -> Tensor | None:
         asked = frame.full_scale

@@ -1,6 +1,7 @@
 """Each fused kernel against its definition in torch. These run on the CPU, in CUDA's simulator and on a GPU."""
 
 import math
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,9 +12,9 @@ from holoserve.models.passes.cpu_onnx import encode_with_onnx
 from holoserve.models.passes.definitions import Passes
 from holoserve.optics.beam import CPU, Beam
 from holoserve.optics.crosstalk import Crosstalk
-from holoserve.optics.far_field import bench_support, paper_support
+from holoserve.optics.far_field import Support, bench_support, paper_support
 from holoserve.optics.levels import Quantiser
-from holoserve.optics.propagation import travel_
+from holoserve.optics.propagation import Trip, pad
 
 GAIN = torch.tensor(1.2 * np.exp(0.4j), dtype=torch.complex64)
 DEFINED = Passes(CPU)
@@ -96,12 +97,34 @@ def exposure(passes, shape):
             assert torch.allclose(ours.cpu(), DEFINED.auto_full_scale(*inputs, field.numel()), rtol=1e-4, atol=0)
 
 
-def advancing(passes, shape):
-    for grid in (shape, (shape[0] + 1, shape[1] + 1)):
-        spectrum, inner = torch.ones(grid, dtype=torch.complex64, device=passes.device), (shape[0] // 2, shape[1] // 2)
-        for distance_mm in (0, -3, 900):
-            ours = travel_(spectrum.clone(), inner, Beam(520, 4, 0.9), distance_mm, passes.advance_)
-            assert (ours - travel_(spectrum.clone(), inner, Beam(520, 4, 0.9), distance_mm)).abs().max() < 1e-5
+def carrying(passes, shape):
+    field = field_for(shape)
+    for grid in ((shape[0] + 9, shape[1] + 7), (shape[0] + 30, shape[1] + 40)):
+        for beam in (Beam(520, 4, 0.6), Beam(638, 8, offset_px=(2.5, -1))):
+            for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 900)):
+                for size in (shape, grid):
+                    trip, (ours, theirs) = Trip(grid, shape, beam, distance_mm), torch.full((2, *size), 9j)
+                    ours = ours.to(passes.device)
+                    passes.carry(source.to(passes.device, copy=True), trip, ours)
+                    DEFINED.carry(source.clone(), trip, theirs)
+                    assert (ours.cpu() - theirs).abs().max() < 1e-5
+
+
+def covering(passes, shape):
+    theirs, inputs = field_for((shape[0] + 3, shape[1] + 5)), (torch.rand(shape), torch.randint(4, shape).float())
+    ours = theirs.to(passes.device, copy=True)
+    passes.cover_(ours, *(part.to(passes.device) for part in inputs), 2)
+    DEFINED.cover_(theirs, *inputs, 2)
+    assert torch.equal(ours.cpu(), theirs)
+
+
+def linear_light(passes, shape):
+    for dtype, channels, lasers in product((np.uint8, np.uint16), ((), (1,), (3,), (4,)), (1, 3)):
+        picture = torch.from_numpy(
+            np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (*shape, *channels), dtype)
+        )
+        ours, theirs = passes.linear_light(picture.to(passes.device), lasers), DEFINED.linear_light(picture, lasers)
+        assert ours.shape == theirs.shape and torch.allclose(ours.cpu(), theirs, atol=1e-6)
 
 
 def emphasis(passes, shape):
@@ -116,7 +139,7 @@ def emphasis(passes, shape):
 
 
 def masking(passes, shape):
-    for support in (paper_support(shape), bench_support(shape, 0.8)):
+    for support in (paper_support(shape), bench_support(shape, 0.8), Support(shape, (5, 6), 2, 3)):
         masker, mask = passes.masker(support), torch.exp(9j * torch.rand(support.shape))
         for far in (torch.rand(support.shape), torch.randn(support.shape, dtype=torch.complex64)):
             inputs = far, mask, torch.tensor(1.3)
@@ -132,7 +155,9 @@ CHECKS = [
     network,
     refinement,
     exposure,
-    advancing,
+    carrying,
+    covering,
+    linear_light,
     emphasis,
     masking,
 ]

@@ -1,6 +1,5 @@
 """A model as a half-precision TensorRT engine. TensorRT and TensorRT-RTX have the same names for all of this."""
 
-import contextlib
 import hashlib
 import logging
 import platform
@@ -13,15 +12,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from holoserve.models.cache_folder import cache_folder
+from holoserve.models.caches import cache_folder, read_cached, write_cached
 from holoserve.models.networks.half_precision import in_half_precision
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.optics.beam import Shape
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.files import replacing
 
 LIBRARIES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
-DIGEST_BYTES = hashlib.sha256().digest_size
 
 Loaded = TypeVar("Loaded")
 
@@ -56,19 +53,13 @@ class TensorRt:
         graph = in_half_precision(model, shape).SerializeToString()
         key = hashlib.sha256(graph + f"{gpu} {self.name} {platform.system()}".encode()).hexdigest()
         path = cache_folder() / f"engine_{key[:32]}.bin"
-        with contextlib.suppress(OSError):
-            saved = path.read_bytes()
-            digest, plan = saved[:DIGEST_BYTES], saved[DIGEST_BYTES:]
-            # TensorRT itself would not notice a changed weight.
-            if hashlib.sha256(plan).digest() == digest and (loaded := load(plan)) is not None:
-                return loaded
+        if (plan := read_cached(path)) and (loaded := load(plan)) is not None:
+            return loaded
         log.info("Building a %s engine for %s at %d x %d. This is done once.", self.name, model.name, *shape[::-1])
         plan = self._build(graph, model.name)
         if (loaded := load(plan)) is None:
             raise self._failure(f"can't load its engine on the {gpu}")
-        # A full disk costs only the next start's time.
-        with contextlib.suppress(OSError), replacing(path) as scratch:
-            scratch.write_bytes(hashlib.sha256(plan).digest() + plan)
+        write_cached(path, plan)
         return loaded
 
     def _build(self, graph: bytes, name: str) -> bytes:

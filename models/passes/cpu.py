@@ -1,5 +1,8 @@
-"""The passes as numba kernels on all cores. Each works a row at a time, in loops that vectorise."""
+"""The passes on all of the CPU's cores."""
 
+import math
+import weakref
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -8,138 +11,150 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from holoserve.models.encoder import Realise
 from holoserve.models.networks.onnx_model import OnnxModel
-from holoserve.models.passes import pixels
+from holoserve.models.passes import cpu_fourier, cpu_kernels, pixels
+from holoserve.models.passes.cpu_exposure import auto_full_scale
 from holoserve.models.passes.cpu_network import encode_with_filters
 from holoserve.models.passes.cpu_onnx import encode_with_onnx
-from holoserve.models.passes.cpu_rows import Calibration, Field, as_calibration, store_row
-from holoserve.models.passes.definitions import ChannelEncoder, Passes
-from holoserve.models.passes.parallel import kernel, over_rows
-from holoserve.optics.beam import Shape
+from holoserve.models.passes.cpu_refinement import refined
+from holoserve.models.passes.cpu_rows import as_calibration
+from holoserve.models.passes.definitions import ChannelEncoder, Masker, Passes
+from holoserve.models.passes.parallel import over_rows
+from holoserve.models.passes.pixels import f32
+from holoserve.optics.beam import Beam, Shape, frequencies
 from holoserve.optics.crosstalk import Crosstalk
+from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import fresh_field
-from holoserve.optics.levels import Floats, Levels, Quantiser
+from holoserve.optics.iris import inside_iris
+from holoserve.optics.levels import Floats, Quantiser
+from holoserve.optics.pictures import linear_table
+from holoserve.optics.propagation import Trip, padded_shape
+from holoserve.protocol.errors import HoloserveError
 
 
-@kernel
-def _row_peaks(first: int, last: int, field: Field, peaks: NDArray[np.uint32]) -> None:
-    for channel in range(len(field)):
-        for y in range(first, last):
-            row, peak = field[channel, y].view(np.float32), np.uint32(0)
-            for x in range(field.shape[2]):
-                # As unsigned integers, floats keep their order, NaN is the largest, and the maximum vectorises.
-                peak = max(peak, np.float32(pixels.power((row[2 * x], row[2 * x + 1]))).view(np.uint32))
-            peaks[channel, y] = peak
+def _dense(tensor: Tensor) -> NDArray[Any]:
+    """Any other layout would be compiled for in the middle of a stream."""
+    return tensor.contiguous().numpy()
 
 
-@kernel
-def _radian_rows(first: int, last: int, radians: NDArray[Any], calibration: Calibration, levels: Levels) -> None:
-    steps = np.empty(levels.shape[1], np.int32)
-    for y in range(first, last):
-        row = radians[y]
-        for x in range(len(steps)):
-            steps[x] = pixels.radian_steps(row[x])
-        store_row(steps, calibration, y, 0, levels)
-
-
-@kernel
-def _light_rows(first: int, last: int, light: Field, carrier: Field, calibration: Calibration, levels: Levels) -> None:
-    steps = np.empty(levels.shape[1], np.int32)
-    for y in range(first, last):
-        row, extra = np.ascontiguousarray(light[y]).view(np.float32), carrier[y % 2].view(np.float32)
-        for x in range(len(steps)):
-            steps[x] = pixels.phase_steps((row[2 * x] + extra[2 * x], row[2 * x + 1] + extra[2 * x + 1]))
-        store_row(steps, calibration, y, 0, levels)
-
-
-@kernel
-def _double_phase_rows(
-    first: int, last: int, field: Field, gain: np.complex64, calibration: Calibration, levels: Levels
-) -> None:
-    steps = np.empty(field.shape[1], np.int32)
-    real, imaginary = np.empty(len(steps), np.float32), np.empty(len(steps), np.float32)
-    signs = np.ones(len(steps) + 1, np.float32)
-    signs[1::2] = -1
-    for y in range(first, last):
-        row, sign = field[y].view(np.float32), signs[y % 2 :]
-        # As one loop, its chain of roots and divisions is too long for the CPU to overlap with the next pixels'.
-        for x in range(len(steps)):
-            real[x], imaginary[x] = pixels.times((row[2 * x], row[2 * x + 1]), gain)
-        for x in range(len(steps)):
-            real[x], imaginary[x] = pixels.double_phase((real[x], imaginary[x]), sign[x])
-        for x in range(len(steps)):
-            steps[x] = pixels.phase_steps((real[x], imaginary[x]))
-        store_row(steps, calibration, y, 0, levels)
-
-
-@kernel
-def _emphasised_rows(
-    first: int, last: int, slices: NDArray[np.int16], emphasis: pixels.Values, table: Levels, levels: Levels
-) -> None:
-    (down, across, margin), (rows, columns) = emphasis, slices.shape
-    line, places, end = np.empty(columns + 4, np.float32), np.empty(columns, np.uint32), np.float32(len(table) - 1)
-    for y in range(first, last):
-        far_above, above, row = slices[max(y - 2, 0)], slices[max(y - 1, 0)], slices[y]
-        below, far_below, out = slices[min(y + 1, rows - 1)], slices[min(y + 2, rows - 1)], levels[y]
-        for x in range(columns):
-            line[x + 2] = pixels.five_taps((far_above[x], above[x], row[x], below[x], far_below[x]), down)
-        line[:2], line[-2:] = line[2], line[-3]
-        for x in range(columns):
-            emphasised = pixels.five_taps((line[x], line[x + 1], line[x + 2], line[x + 3], line[x + 4]), across)
-            places[x] = pixels.stroke_slice(emphasised, margin, end)
-        for x in range(columns):
-            out[x] = table[places[x]]
-
-
-@kernel
-def _advanced_rows(
-    first: int, last: int, spectrum: Field, turns: NDArray[np.float64], reach_px: Floats, distance_px: float
-) -> None:
-    (rows, columns), own_columns, way_px = spectrum.shape, turns.shape[1], np.float32(abs(distance_px))
-    transfer = np.empty(columns, np.complex64)
-    parts = transfer.view(np.float32)
-    for y in range(first, last):
-        row_turns, row_reach = turns[y], reach_px[y]
-        for x in range(own_columns):
-            passes = np.float32(row_reach[x] >= way_px)
-            parts[2 * x], parts[2 * x + 1] = pixels.scaled(pixels.phasor(row_turns[x] * distance_px), passes)
-        for x in range(own_columns, columns):
-            transfer[x] = transfer[columns - x]
-        for mirrored in range(2 if 0 < y < rows - y else 1):
-            row = spectrum[rows - y if mirrored else y].view(np.float32)
-            for x in range(columns):
-                row[2 * x], row[2 * x + 1] = pixels.times((row[2 * x], row[2 * x + 1]), transfer[x])
+def _checked_filters(model: OnnxModel) -> ChannelEncoder:
+    """ONNX has no checksum, but these models hold their weights twice, and damage would set the two apart."""
+    assert model.facts.filters
+    fused, side = partial(encode_with_filters, model.facts.filters), model.padded(48)
+    field = torch.randn((side, side), dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+    field, levels = field * torch.linspace(0, 0.6, side), torch.empty((2, side, side), dtype=torch.uint8)
+    for encode, plane in zip((fused, partial(encode_with_onnx, model)), levels, strict=True):
+        encode(field, torch.ones(()), Quantiser.ideal(), plane)
+    if (levels[0] - levels[1] + 1 > 2).float().mean() > 0.01:  # bytes wrap, as phase does
+        remedy = "Export or install it again. If you edited its graph, remove `filters` from its metadata."
+        raise HoloserveError("bad_model", f"The model {model.name} is damaged: its weights disagree. {remedy}")
+    return fused
 
 
 class CpuPasses(Passes):
     runtime = "numba"
 
-    def workspace(self, shape: tuple[int, ...]) -> Tensor:
-        return fresh_field(shape, self.device)
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._workspaces: dict[str, Tensor] = {}
+        self._spare_frames: deque[Floats] = deque(maxlen=3)
 
-    def advance_(self, spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
-        over_rows(_advanced_rows, turns.shape, spectrum.numpy(), turns.numpy(), reach_px.numpy(), distance_px)
+    def workspace(self, purpose: str, shape: tuple[int, ...]) -> Tensor:
+        """Fresh pages cost more than the arithmetic on them."""
+        if len(self._workspaces.get(purpose, ())) < (size := math.prod(shape)):
+            self._workspaces[purpose] = fresh_field((size,), self.device)
+        return self._workspaces[purpose][:size].view(shape)
+
+    def from_halves(self, halves: Tensor) -> Tensor:
+        try:
+            memory = self._spare_frames.pop()
+        except IndexError:
+            memory = np.empty(halves.numel(), np.float32)
+        weakref.finalize(loan := memory.reshape(halves.shape), self._spare_frames.append, memory).atexit = False
+        return torch.view_as_complex(torch.from_numpy(loan).copy_(halves))
+
+    def linear_light(self, picture: Tensor, lasers: int) -> Tensor:
+        if picture.is_floating_point():
+            return super().linear_light(picture, lasers)
+        codes = np.atleast_3d(picture.numpy())
+        light = np.empty((min(codes.shape[2], lasers), *codes.shape[:2]), np.float32)
+        table = linear_table(np.iinfo(codes.dtype).max, self.device).numpy()
+        over_rows(cpu_kernels.linear_rows, light.shape, codes, table, light)
+        return torch.from_numpy(light)
+
+    def propagate(self, field: Tensor, beam: Beam, distance_mm: float, out: Tensor) -> None:
+        shape = field.shape[0], field.shape[1]
+        self.carry(field, Trip(padded_shape(shape, beam, distance_mm), shape, beam, distance_mm), out)
+
+    def carry(self, field: Tensor, trip: Trip, out: Tensor) -> None:
+        work = next((one for one in (field, out) if one.shape == trip.grid), None)
+        work = self.workspace("spectrum", trip.grid) if work is None else work
+        (turns, reach_px), shifts = trip.waves(self.device), [one.numpy() for one in trip.shifts(self.device)]
+        waves, distance_px = (turns.numpy(), reach_px.numpy()), trip.beam.to_pixels(trip.distance_mm)
+        cpu_fourier.carry(field.numpy(), work.numpy(), out.numpy(), waves, distance_px, shifts)
+
+    def cover_(self, field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None:
+        over_rows(
+            cpu_kernels.covered_rows, amplitude.shape, field.numpy(), _dense(amplitude), _dense(index), f32(layer)
+        )
+
+    def auto_full_scale(self, samples: Tensor, peaks: Tensor, pixels: int) -> Tensor:
+        full_scale = auto_full_scale(_dense(samples).ravel(), _dense(peaks).ravel(), pixels)
+        return torch.tensor(full_scale, dtype=torch.float64)
+
+    def masker(self, support: Support) -> Masker:
+        field = fresh_field(support.panel, self.device)
+
+        def masked_field(far: Tensor, mask: Tensor, gain: Tensor) -> Tensor:
+            cpu_fourier.mask_to_panel(support, _dense(far), _dense(mask), gain.item(), field.numpy())
+            return field
+
+        return masked_field
+
+    def refiner(self, panel: Shape, iris: float, steps: int, realise: Realise | None = None) -> ChannelEncoder:
+        if realise:
+            return super().refiner(panel, iris, steps, realise)
+        fy, fx = frequencies(panel)
+        passing = inside_iris(fy[: panel[0] // 2 + 1], fx[:, : panel[1] // 2 + 1], iris).numpy()
+        waves = np.zeros(passing.shape), passing - f32(1)  # those outside reach no distance at all
+
+        def refine(field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
+            state = self.workspace("refinement", (4, *panel)).numpy()
+            light = torch.from_numpy(
+                refined(levels.numpy(), field.numpy(), np.complex64(gain.item()), waves, steps, state)
+            )
+            self.store_light(light, light.new_zeros((2, panel[1])), quantiser, levels)
+
+        return refine
 
     def row_peaks(self, field: Tensor) -> Tensor:
         peaks = np.empty(field.shape[:2], np.uint32)
-        over_rows(_row_peaks, field.shape, field.numpy(), peaks)
+        over_rows(cpu_kernels.peak_rows, field.shape, field.numpy(), peaks)
         return torch.from_numpy(peaks.view(np.float32)).sqrt_()
 
     def store_radians(self, radians: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        over_rows(_radian_rows, levels.shape, radians.numpy(), as_calibration(quantiser), levels.numpy())
+        over_rows(cpu_kernels.radian_rows, levels.shape, radians.numpy(), as_calibration(quantiser), levels.numpy())
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        over_rows(_light_rows, levels.shape, light.numpy(), carrier.numpy(), as_calibration(quantiser), levels.numpy())
+        over_rows(
+            cpu_kernels.light_rows,
+            levels.shape,
+            light.numpy(),
+            carrier.numpy(),
+            as_calibration(quantiser),
+            levels.numpy(),
+        )
 
     def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
         arguments = slices.numpy(), pixels.emphasis_arguments(crosstalk), table.numpy(), levels.numpy()
-        over_rows(_emphasised_rows, levels.shape, *arguments)
+        over_rows(cpu_kernels.emphasised_rows, levels.shape, *arguments)
 
     def double_phase(self, field: Tensor, gain: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
         arguments = field.numpy(), np.complex64(gain.item()), as_calibration(quantiser), levels.numpy()
-        over_rows(_double_phase_rows, levels.shape, *arguments)
+        over_rows(cpu_kernels.double_phase_rows, levels.shape, *arguments)
 
     def network(self, model: OnnxModel, panel: Shape) -> tuple[ChannelEncoder, str]:
         if model.facts.filters:
-            return partial(encode_with_filters, model.facts.filters), self.runtime
+            return _checked_filters(model), self.runtime
         return partial(encode_with_onnx, model), f"onnxruntime {model.provider}"

@@ -16,11 +16,17 @@ def as_calibration(quantiser: Quantiser) -> Calibration:
 
 
 @kernel
+def pair_at(row: Floats, x: int) -> pixels.Pair:
+    """Of complex values that are viewed as floats, which lets their loops vectorise."""
+    return row[2 * x], row[2 * x + 1]
+
+
+@kernel
 def load_row(values: Field, gain: np.complex64, real: Floats, imaginary: Floats) -> None:
     """Re and Im of `values` times `gain`, as a network takes them."""
     row = values.view(np.float32)
     for x in range(len(values)):
-        real[x], imaginary[x] = pixels.saturated(pixels.times((row[2 * x], row[2 * x + 1]), gain))
+        real[x], imaginary[x] = pixels.saturated(pixels.times(pair_at(row, x), gain))
 
 
 @kernel

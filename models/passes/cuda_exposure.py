@@ -1,19 +1,16 @@
 """The automatic exposure as one CUDA kernel. Its definition sorts, which takes a GPU dozens of launches."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from holoserve.models.exposure import CLIPPED_SHARE
 from holoserve.models.passes.cuda_launch import SIMULATED, cuda, cuda_kernel, device_function, launch
 from holoserve.models.passes.cuda_pixels import Array
-from holoserve.models.passes.pixels import Pair, f32
+from holoserve.models.passes.pixels import MOST_CEILING_STEPS, Pair, f32, raised_ceiling
 
 SIDE = 4 if SIMULATED else 16  # of the one block. More might not get registers; the simulator's threads are Python's
 THREADS = SIDE * SIDE
 SHARED = THREADS + SIDE
-MOST_STEPS, CLOSE_ENOUGH = 40, 2e-3  # convergence is quadratic, so a step this small leaves about its square
 
 
 @device_function
@@ -46,14 +43,9 @@ def _cut_off(amplitudes: Array, scale: f32, ceiling: f32, shared: Array) -> Pair
 
 @device_function
 def _raised(ceiling: f32, amplitudes: Array, scale: f32, budget: f32, shared: Array) -> f32:
-    """Newton's method on the norm of what is cut off. That is convex, so from below it never overshoots."""
-    for _ in range(MOST_STEPS):
-        plain, squared = _cut_off(amplitudes, scale, ceiling, shared)
-        if not squared > budget:
-            break
-        step = (squared - f32(math.sqrt(squared)) * f32(math.sqrt(budget))) / plain
-        ceiling += step
-        if step < f32(CLOSE_ENOUGH) * ceiling * f32(math.sqrt(budget / squared)) or step < f32(1e-6) * ceiling:
+    for _ in range(MOST_CEILING_STEPS):
+        ceiling, last = raised_ceiling(ceiling, _cut_off(amplitudes, scale, ceiling, shared), budget)
+        if last:
             break
     return ceiling
 

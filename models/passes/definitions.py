@@ -13,12 +13,15 @@ from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.networks.torch_graph import TorchGraph
 from holoserve.models.refinement import refine_near_field
 from holoserve.models.spare_light import add_rows_
-from holoserve.optics.beam import Shape, phasors
+from holoserve.optics.beam import Beam, Shape, phasors
 from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.far_field import Support
+from holoserve.optics.fourier import fresh_field
 from holoserve.optics.iris import passband
+from holoserve.optics.layers import cover_
 from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN, Quantiser
-from holoserve.optics.propagation import advance_
+from holoserve.optics.pictures import linear_light
+from holoserve.optics.propagation import Trip, carry, propagate
 
 # Encodes one laser's (H, W) field, times a gain, into levels.
 ChannelEncoder = Callable[[Tensor, Tensor, Quantiser, Tensor], None]
@@ -41,12 +44,25 @@ class Passes:
         self.device = device
         self.fault = torch.zeros(1, dtype=torch.bool, device=device)
 
-    def workspace(self, shape: tuple[int, ...]) -> Tensor | None:
-        """A complex tensor to keep between frames, or None where fresh memory is cheap."""
-        return None
+    def workspace(self, purpose: str, shape: tuple[int, ...]) -> Tensor:
+        """A complex tensor that holds anything, and lasts until the next call for the same purpose."""
+        return fresh_field(shape, self.device)
 
-    def advance_(self, spectrum: Tensor, turns: Tensor, reach_px: Tensor, distance_px: float) -> None:
-        advance_(spectrum, turns, reach_px, distance_px)
+    def from_halves(self, halves: Tensor) -> Tensor:
+        """The field whose Re and Im are their last axis. Any thread may call this."""
+        return torch.view_as_complex(halves.float())
+
+    def linear_light(self, picture: Tensor, lasers: int) -> Tensor:
+        return linear_light(picture, lasers)
+
+    def propagate(self, field: Tensor, beam: Beam, distance_mm: float, out: Tensor) -> None:
+        out.copy_(propagate(field, beam, distance_mm))
+
+    def carry(self, field: Tensor, trip: Trip, out: Tensor) -> None:
+        carry(field, trip, out)
+
+    def cover_(self, field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None:
+        cover_(field, amplitude, index, layer)
 
     def row_peaks(self, field: Tensor) -> Tensor:
         """The largest amplitude in each row of a (C, H, W) field: not finite if any value in that row isn't."""
@@ -98,10 +114,7 @@ class Passes:
         return encode
 
     def masker(self, support: Support) -> Masker:
-        masked, field = self.workspace(support.shape), self.workspace(support.panel)
-        return lambda far, mask, gain: support.to_panel(
-            torch.mul(mask, far, out=masked).mul_(gain * support.full_amplitude), field
-        )
+        return lambda far, mask, gain: support.to_panel((mask * far).mul_(gain * support.full_amplitude))
 
     def refiner(self, panel: Shape, iris: float, steps: int, realise: Realise | None = None) -> ChannelEncoder:
         """Improves the levels that it is given, which are for an ideal panel, and calibrates them."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -13,8 +14,11 @@ from typing import Any, TypeVar, cast
 import numba
 import psutil
 
+from holoserve.models.passes.kernel_cache import keep_between_runs
+
 WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 PIXELS_A_JOB = 200_000  # less isn't worth waking a thread for
+PIXELS_A_BLOCK = 1_000_000  # narrower blocks of columns would have the cores fight over their edges
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Each calling thread has its own helpers, so that the socket never queues behind the encoder.
@@ -25,7 +29,9 @@ _local = threading.local()
 def kernel(function: _Function) -> _Function:
     """Compile for the CPU, free of the GIL. NaN and infinity keep their meaning."""
     flags = {"contract", "arcp", "afn", "nsz"}
-    return cast(_Function, numba.njit(nogil=True, cache=True, fastmath=flags, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
+    keep_between_runs(compiled)
+    return cast(_Function, compiled)
 
 
 class _Helpers:
@@ -73,3 +79,11 @@ def over_rows(row_kernel: Callable[..., None], shape: tuple[int, ...], *argument
     rows = shape[-2]
     count = max(1, min(rows * shape[-1] // PIXELS_A_JOB, 4 * WORKERS))
     run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
+
+
+def over_blocks(job: Callable[[int, int], None], lines: int, line_pixels: int) -> None:
+    """Call job(first, last) on blocks of lines that are small enough to stay in the cache from one step to the next."""
+    pixels = lines * line_pixels
+    count = WORKERS * math.ceil(pixels / PIXELS_A_BLOCK / WORKERS) if pixels > PIXELS_A_JOB // 2 else 1
+    size = 8 * math.ceil(lines / count / 8)  # whole vectors of lines, which the FFT takes together
+    run_jobs(lambda block: job(block * size, min(lines, (block + 1) * size)), math.ceil(lines / size))

@@ -17,19 +17,33 @@ f32 = np.float32
 Pair = tuple[f32, f32]
 Values = tuple[Any, ...]
 
+ARCTANGENT = tuple(term * TURN / math.tau for term in (0.999214, -0.321174, 0.146263, -0.038985))  # odd powers
+MOST_CEILING_STEPS = 40
+
+
+@kernel
+def off_diagonal(light: Pair) -> f32:
+    """The tangent of the angle from its quadrant's diagonal."""
+    across, up = abs(light[0]), abs(light[1])
+    return (up - across) / (up + across + f32(1e-30))
+
+
+@kernel
+def steps_in_quadrant(light: Pair, tangent: f32) -> np.int32:
+    """The arctangent is a polynomial here, so that it vectorises."""
+    square = tangent * tangent
+    factor = f32(ARCTANGENT[0]) + square * (
+        f32(ARCTANGENT[1]) + square * (f32(ARCTANGENT[2]) + square * f32(ARCTANGENT[3]))
+    )
+    from_upright = f32(TURN / 8) - tangent * factor
+    from_right = f32(TURN / 4) - f32(math.copysign(from_upright, light[0]))
+    return np.int32(f32(MID_STROKE) + f32(math.copysign(from_right, light[1])))
+
 
 @kernel
 def phase_steps(light: Pair) -> np.int32:
-    """The phase, mid-stroke, within 1e-4 rad. atan2 is a polynomial here, so that it vectorises."""
-    real, imaginary = light
-    across, up = abs(real), abs(imaginary)
-    ratio = min(across, up) / max(across, up, f32(1e-30))
-    square = ratio * ratio
-    radians = ratio * (f32(0.999214) + square * (f32(-0.321174) + square * (f32(0.146263) - square * f32(0.038985))))
-    steps = radians * f32(TURN / math.tau)
-    steps = f32(TURN / 4) - steps if up > across else steps
-    steps = f32(TURN / 2) - steps if real < f32(0) else steps
-    return np.int32(f32(MID_STROKE) + (-steps if imaginary < f32(0) else steps))
+    """The phase, mid-stroke, within 2e-4 rad."""
+    return steps_in_quadrant(light, off_diagonal(light))
 
 
 @kernel
@@ -96,15 +110,27 @@ def extrapolated(light: Pair, previous: Pair, momentum: f32) -> Pair:
 
 
 @kernel
-def _sideways(value: Pair, direction: Pair, spare_power: f32, tiny: f32, sign: f32) -> Pair:
+def _spare_ratio(direction: Pair, spare_power: f32, tiny: f32) -> f32:
+    return spare_power / (power(direction) + tiny)
+
+
+@kernel
+def sideways(value: Pair, direction: Pair, spare_ratio: f32, sign: f32) -> Pair:
     """`value` plus the spare power at right angles to `direction`."""
-    return plus(value, (-direction[1], direction[0]), sign * f32(math.sqrt(spare_power / (power(direction) + tiny))))
+    return plus(value, (-direction[1], direction[0]), sign * f32(math.sqrt(spare_ratio)))
+
+
+@kernel
+def leaning(value: Pair, amplitude: f32) -> Pair:
+    """The Re of double phase's direction, and its spare ratio."""
+    real = value[0] + max(f32(0), f32(2) * (f32(DARK) - amplitude))
+    return real, _spare_ratio((real, value[1]), max(f32(0), f32(1) - amplitude * amplitude), f32(1e-20))
 
 
 @kernel
 def double_phase(value: Pair, sign: f32) -> Pair:
-    leaning = value[0] + max(f32(0), f32(2) * (f32(DARK) - f32(math.sqrt(power(value)))))
-    return _sideways(value, (leaning, value[1]), max(f32(0), f32(1) - power(value)), f32(1e-20), sign)
+    real, spare_ratio = leaning(value, f32(math.sqrt(power(value))))
+    return sideways(value, (real, value[1]), spare_ratio, sign)
 
 
 @kernel
@@ -112,8 +138,22 @@ def soft_double_phase(limited: Pair, blurred: Pair, sign: f32, constants: Values
     """Where ShuffleResnet starts from."""
     black, dark, slope, floor = constants
     direction = plus(limited, on_unit_circle((blurred[0] + black, blurred[1]), f32(TINY)), dark)
-    spare_power = max(f32(0), f32(1) - slope * power(limited)) + floor
-    return on_unit_circle(_sideways(limited, direction, spare_power, f32(TINY), sign), f32(TINY))
+    spare_ratio = _spare_ratio(direction, max(f32(0), f32(1) - slope * power(limited)) + floor, f32(TINY))
+    return on_unit_circle(sideways(limited, direction, spare_ratio, sign), f32(TINY))
+
+
+@kernel
+def raised_ceiling(ceiling: f32, cut_off: Pair, budget: f32) -> tuple[f32, bool]:
+    """A step of Newton's method on the norm of what is cut off, and whether it is the last.
+
+    `cut_off` is the sum of what is above the ceiling, and of its squares. The norm is convex, so it never overshoots.
+    """
+    plain, squared = cut_off
+    if not squared > budget:
+        return ceiling, True
+    step = (squared - f32(math.sqrt(squared)) * f32(math.sqrt(budget))) / plain
+    # Convergence is quadratic, so a step this small leaves about its square.
+    return ceiling + step, bool(step < (ceiling + step) * max(f32(2e-3) * f32(math.sqrt(budget / squared)), f32(1e-6)))
 
 
 @kernel
