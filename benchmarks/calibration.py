@@ -56,7 +56,7 @@ def light_scores(rehearsal, pipeline, photos, letters):
     return (
         np.mean([field_db(one) for one in photos]),
         field_db(letters),
-        np.mean(np.abs(inside(pipeline.idle_levels())) ** 2),
+        np.mean(np.abs(inside(pipeline.idle.array.numpy())) ** 2),
     )
 
 

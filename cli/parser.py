@@ -27,6 +27,11 @@ PROCEDURES = {
     "mapping": "measure where each angle lands on the camera",
     "crosstalk": "measure how far a pixel's phase leaks",
 }
+BENCH_CHOICES = {
+    "encoder": ("dpm", "shuffleresnet", "orap"),
+    "payload": ("field", "half-field", "picture", "rgb-d", "phase", "levels"),
+    "route": ("library", "eager", "shared-memory", "in-place", "tcp", "command", "window"),
+}
 CAMERA_HELP = "opencv[:INDEX], slmsuite:MODULE.CLASS[:SERIAL], simulated or simulated:image"
 
 
@@ -87,6 +92,23 @@ def _add_calibrate(commands: Any, connect: argparse.ArgumentParser, laser: argpa
     load.add_argument("--wavefront", type=Path, metavar="FILE", help="BMP, PNG, NPY or Santec's CSV")
 
 
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"([0-9]+)[xX]([0-9]+)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1920x1080")
+    return int(sides[1]), int(sides[2])
+
+
+def _add_bench_options(bench: argparse.ArgumentParser) -> None:
+    bench.add_argument("--size", type=_size, nargs="+", metavar="WxH", help="default: the rig's, or four up to 4K")
+    bench.add_argument("--colour", choices=("mono", "rgb"), nargs="+", help="default: the rig's, or both")
+    for option, choices in BENCH_CHOICES.items():
+        bench.add_argument(f"--{option}", choices=choices, nargs="+", default=choices, help="default: all")
+    bench.add_argument("--refine", type=_whole, metavar="N", help="default: the rig's")
+    bench.add_argument("--screen", metavar="NAME_OR_INDEX", help="for the window, in place of Xvfb; shutter the laser")
+    bench.add_argument("--seconds", type=_number, default=1.0, metavar="S", help="for each timing (default: 1)")
+    bench.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("holoserve", description="A display server for phase-only light modulators.")
     parser.add_argument("--version", action="version", version=version("holoserve"))
@@ -104,6 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
     laser.add_argument("--laser", choices=("red", "green", "blue"), help="the one that is on, of three")
     connect.add_argument("--connect", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
     connect.add_argument("--timeout-s", type=_positive, default=10, metavar="S", help="default: %(default)s")
+    connect.add_argument("--key", type=Path, metavar="FILE", help="this client's, from `holoserve keys`")
     source.add_argument("file", type=Path, metavar="FILE", help="a picture, .npy, .npz or .mat, or a folder of them")
     source.add_argument("--as", dest="kind", choices=get_args(Kind), help="what the file holds")
     source.add_argument("--variable", metavar="NAME", help="which of the file's arrays")
@@ -127,7 +150,9 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--display", choices=DISPLAYS, default="mock", help="default: %(default)s")
     serve.add_argument("--screen", metavar="NAME_OR_INDEX", help="the panel, as `holoserve screens` lists it")
     serve.add_argument("--bind", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
-    serve.add_argument("--trusted-network", action="store_true", help="allow an address beyond loopback")
+    access = serve.add_mutually_exclusive_group()
+    access.add_argument("--key", type=Path, metavar="FILE", help="server.key: let in only the clients that it lists")
+    access.add_argument("--trusted-network", action="store_true", help="allow an address beyond loopback with no key")
     serve.add_argument("--events", metavar="ADDRESS", help="where swaps are published (default: any free port)")
     serve.add_argument("--bench", type=_whole, nargs="?", const=0, metavar="SEED", help="simulate a faulty bench")
 
@@ -164,14 +189,14 @@ def build_parser() -> argparse.ArgumentParser:
     capture.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png")
     doctor = command("doctor:doctor", "check the screen and the backends", rig_file)
     doctor.add_argument("--screen", metavar="NAME_OR_INDEX", help="the panel; shutter the laser, and stop the server")
+    keys = command("keys:keys", "make the keys that let a client reach the server from another machine")
+    keys.add_argument("folder", type=Path, metavar="FOLDER", help="for server.key, which is kept if it is there")
+    keys.add_argument("--client", default="client", metavar="NAME", help="the new one (default: %(default)s)")
     command("presets:presets", "list the known panels")
     command("screens:screens", "list the screens")
     command("remote:status", "print a running server's status as JSON", connect)
 
-    bench = command("bench:bench", "time the encoders on the device, and streams through a server", rig)
-    bench.add_argument("--screen", metavar="NAME_OR_INDEX", help="count missed refreshes there; shutter the laser")
-    bench.add_argument("--seconds", type=_number, default=1.0, metavar="S", help="for each row (default: %(default)s)")
-    bench.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
+    _add_bench_options(command("bench:bench", "time each encoder, payload and route; all of it takes long", rig))
 
     train = command("train:train", "train ShuffleResnet; the same command again resumes")
     train.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help="pictures (default: generated scenes)")

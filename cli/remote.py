@@ -10,11 +10,15 @@ from holoserve.cli.parser import PATTERN_OPTIONS
 from holoserve.clients import Client, HoloserveError
 
 
+def open_client(options: Namespace) -> Client:
+    return Client(options.connect, options.timeout_s, key=options.key)
+
+
 def pattern(options: Namespace) -> None:
     settings = {key: value for key in PATTERN_OPTIONS if (value := getattr(options, key)) is not None}
     if stray := [key for key in settings if options.name not in PATTERN_OPTIONS[key][1]]:
         raise HoloserveError("bad_request", f"The pattern {options.name} has no --{stray[0].replace('_', '-')}.")
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         receipt = client.blank() if options.name == "black" else client.show_pattern(options.name, **settings)
     print(f"frame {receipt.frame} {receipt.state}")
 
@@ -29,16 +33,16 @@ def configure(options: Namespace) -> None:
         except ValueError:  # a shell has taken the quotes off text
             value = parts[3]
         sections.setdefault(parts[1], {})[parts[2]] = value
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         print(f"revision {client.configure(**sections)}, from the next frame")
 
 
 def save(options: Namespace) -> None:
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         changed = client.save()
     print(f"Saved {', '.join(changed)}." if changed else "Nothing has changed.")
 
 
 def status(options: Namespace) -> None:
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         print(json.dumps(client.status(), indent=2))

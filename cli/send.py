@@ -8,6 +8,7 @@ from functools import partial
 
 from holoserve.cli.files.frames import Input, frame_options, list_inputs, read_input
 from holoserve.cli.files.video import is_video, read_video
+from holoserve.cli.remote import open_client
 from holoserve.clients import Client, HoloserveError
 
 FOLDER_FPS = 10
@@ -51,11 +52,11 @@ def send(options: Namespace) -> None:
         if options.fps or options.loop:
             raise HoloserveError("bad_request", "--fps and --loop are for a video or a folder.")
         kind, array, settings = read_input(options.file, options)
-        with Client(options.connect, options.timeout_s) as client:
+        with open_client(options) as client:
             receipt = client.show(kind, array, wait=options.wait, **settings)
         print(f"frame {receipt.frame} {receipt.state}")
         return
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         once = (
             partial(_video, options, client.status()["encoder"]["name"] == "orap")
             if video

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from holoserve.calibration.bench import Bench
 from holoserve.pipeline import Pipeline, load_rig
+from holoserve.protocol.keys import ServerKey
+from holoserve.server.access import Access
 from holoserve.server.server import Server
 
 
@@ -20,6 +22,7 @@ def run_until_signal(server: Server, on_ready: Callable[[str], None]) -> None:
 
 
 def serve(options: Namespace) -> None:
+    access = Access(options.key and ServerKey.read(options.key), options.trusted_network)
     pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
     lasers, rows, columns = pipeline.rig.shape
     colours, encoder = "RGB" if lasers == 3 else "mono", pipeline.rig.encoder.name
@@ -27,7 +30,7 @@ def serve(options: Namespace) -> None:
     choice = f"The backend is {pipeline.backend.name}: {pipeline.backend_reason}."
     rig = pipeline.rig
     bench = None if options.bench is None else Bench(rig.panel, rig.slm.wavelengths_nm, rig.level_count, options.bench)
-    places = options.bind, options.trusted_network, options.events, options.rig and options.rig.absolute()
+    places = options.bind, access, options.events, options.rig and options.rig.absolute()
     server = Server(pipeline, options.display, options.screen, *places, bench)
     run_until_signal(
         server, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)

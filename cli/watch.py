@@ -7,6 +7,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
+from holoserve.cli.remote import open_client
 from holoserve.clients import Client
 from holoserve.pipeline.remote_rig import RemoteRig
 from holoserve.server.displays.viewer import Update, Viewer, describe_stream, yield_to_the_server
@@ -30,7 +31,7 @@ def _feed(client: Client, pipe: Connection) -> None:
 
 def watch(options: Namespace) -> None:
     yield_to_the_server()
-    with Client(options.connect, options.timeout_s) as client, ThreadPoolExecutor(1) as feeder:
+    with open_client(options) as client, ThreadPoolExecutor(1) as feeder:
         client.status()
         viewer, (near_end, far_end) = Viewer(f"holoserve watch: {options.connect}"), multiprocessing.Pipe()
         feeding = feeder.submit(_feed, client, far_end)

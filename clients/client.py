@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
 from typing import Any, Self
 
 import msgspec
@@ -14,6 +15,7 @@ from holoserve.clients.events import Subscription
 from holoserve.clients.sender import Sender, Transport, plain
 from holoserve.protocol import messages
 from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.keys import ClientKey
 from holoserve.protocol.maps import join_maps, split_maps
 from holoserve.protocol.messages import (
     DEFAULT_ADDRESS,
@@ -33,8 +35,15 @@ SLOW_REQUESTS = (messages.Configure, messages.Save, messages.Calibration, messag
 class Client:
     """A connection to a holoserve server. Every failure raises HoloserveError. Threads may share one."""
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, timeout_s: float = 10, *, shared_memory: bool = True) -> None:
-        self._connection = Connection(address, timeout_s)
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        timeout_s: float = 10,
+        *,
+        shared_memory: bool = True,
+        key: str | PathLike[str] | None = None,
+    ) -> None:
+        self._connection = Connection(address, timeout_s, None if key is None else ClientKey.read(key))
         self._sender = Sender(self._connection, shared_memory)
         self._lock = threading.Lock()
         self._uploaded = self._holds = 0
@@ -132,7 +141,7 @@ class Client:
         address = self.status()["events"]
         if address.startswith("tcp:"):  # the server may know itself by another name
             address = f"{self._connection.address.rpartition(':')[0]}:{address.rpartition(':')[2]}"
-        return Subscription(address, timeout_s, newest_only)
+        return Subscription(address, self._connection.key, timeout_s, newest_only)
 
     def fate(self, frame: int) -> Receipt:
         """The receipt of an earlier frame, as it stands now."""

@@ -8,17 +8,20 @@ from typing import Any
 import msgspec
 import zmq
 
+from holoserve.clients.sockets import check_address, connect, new_socket
 from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.keys import ClientKey
 from holoserve.protocol.messages import VERSION, Request, Status
 
 Reply = tuple[dict[str, Any], list[zmq.Frame]]
 
 
 class Connection:
-    def __init__(self, address: str, timeout_s: float) -> None:
-        self.address, self._timeout_s = address, timeout_s
+    def __init__(self, address: str, timeout_s: float, key: ClientKey | None) -> None:
+        check_address(address)
+        self.address, self.key, self._timeout_s = address, key, timeout_s
         self._ids = itertools.count(1)
-        self._socket: zmq.Socket[bytes] | None = self._connect()
+        self._socket: zmq.Socket[bytes] | None = None
 
     def request(self, request: Request, parts: Sequence[Any] = (), *, patient: bool = False) -> Reply:
         """Send and await the reply. A `patient` request waits for as long as the same server answers status."""
@@ -46,24 +49,19 @@ class Connection:
             self._socket.close()
             self._socket = None
 
-    def _connect(self) -> zmq.Socket[bytes]:
-        socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        socket.linger = 0
-        socket.immediate = 1  # nothing is queued for a server that isn't there
-        socket.sndtimeo = int(self._timeout_s * 1e3)
-        try:
-            socket.connect(self.address)
-        except zmq.ZMQError as error:
-            socket.close()
-            message = f"Can't connect to {self.address!r}: {error.strerror}. Write it like tcp://127.0.0.1:5555."
-            raise HoloserveError("bad_address", message) from None
-        return socket
+    def _connected(self) -> zmq.Socket[bytes]:
+        if self._socket is None or not self._socket.poll(0, zmq.POLLOUT):
+            self.close()
+            # With `immediate`, nothing is queued for a server that isn't there.
+            self._socket = new_socket(zmq.DEALER, immediate=1, sndtimeo=int(self._timeout_s * 1e3))
+            if not connect(self._socket, self.address, self.key, self._timeout_s):
+                raise self._timeout()
+        return self._socket
 
     def _send(self, request: Request, parts: Sequence[Any] = ()) -> int:
-        self._socket = self._socket or self._connect()
         request.id = number = next(self._ids)
         try:
-            self._socket.send_multipart([msgspec.json.encode(request), *parts], copy=False)
+            self._connected().send_multipart([msgspec.json.encode(request), *parts], copy=False)
         except zmq.Again:
             raise self._timeout() from None
         return number

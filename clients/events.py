@@ -1,31 +1,30 @@
 """Listening to what a server's panel shows, to switch lasers or trigger a camera."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import msgspec
 import zmq
 
+from holoserve.clients.sockets import connect, new_socket
 from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.keys import ClientKey
 from holoserve.protocol.messages import Event
+
+CONNECT_S = 5
 
 
 class Subscription:
     """Iterate over it. It ends when the server stops."""
 
-    def __init__(self, address: str, timeout_s: float | None, newest_only: bool) -> None:
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        for option, value in ((zmq.LINGER, 0), (zmq.CONFLATE, newest_only), (zmq.IPV6, "[" in address)):
-            self._socket.set(option, value)
+    def __init__(self, address: str, key: ClientKey | None, timeout_s: float | None, newest_only: bool) -> None:
+        self._socket, self._timeout_s = new_socket(zmq.SUB, conflate=newest_only), timeout_s
         self._socket.subscribe("")
-        self._timeout_s = timeout_s
-        monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
-        self._socket.connect(address)
-        connected = monitor.poll(5000)
-        self._socket.disable_monitor()
-        monitor.close()
-        if not connected:
-            self.close()
-            raise HoloserveError("timeout", f"No events at {address}. Give the server --events with an open port.")
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if not connect(self._socket, address, key, CONNECT_S):
+                raise HoloserveError("timeout", f"No events at {address}. Give the server --events with an open port.")
+            on_failure.pop_all()
 
     def __iter__(self) -> Iterator[Event]:
         while self._socket.poll(None if self._timeout_s is None else int(1e3 * self._timeout_s)):

@@ -22,7 +22,7 @@ from holoserve.protocol.arrays import (
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import VERSION, Kind, Show, as_builtins, convert
 
-PART_BYTES = 8 * 2**20  # ZeroMQ allocates each part afresh, which is slow for larger ones
+PART_BYTES = 2 * 2**20  # ZeroMQ allocates each part afresh, and larger ones get fresh pages
 LEAST_SHARED_BYTES = 64 * 1024
 
 Transport = Literal["in_place", "shared_memory", "socket"]

@@ -1,6 +1,7 @@
 """slmsuite's SLM, shown through a holoserve server."""
 
 import math
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,14 @@ class Holoserve(SLM):  # type: ignore[misc]
     """
 
     def __init__(
-        self, address: str = DEFAULT_ADDRESS, laser: int | None = None, wait: Wait = "settled", **options: Any
+        self,
+        address: str = DEFAULT_ADDRESS,
+        laser: int | None = None,
+        wait: Wait = "settled",
+        key: str | PathLike[str] | None = None,
+        **options: Any,
     ) -> None:
-        self._client, self._wait, self._laser = Client(address), wait, laser or 0
+        self._client, self._wait, self._laser = Client(address, key=key), wait, laser or 0
         status = self._client.status()
         (lasers, rows, columns), slm = status["shape"], status["rig"]["slm"]
         if laser not in range(lasers) and (laser, lasers) != (None, 1):

@@ -79,17 +79,20 @@ class Pipeline:
     @cached_property
     def black(self) -> Frame:
         """A checkerboard that throws the light outside the iris and outside ORAP's picture."""
-        return self.check("levels", self.encode(*pattern_input(Pattern(), self.rig)))
+        return self._still(Pattern())
 
-    def idle_levels(self) -> Levels:
+    @cached_property
+    def idle(self) -> Frame:
         """The rig's idle pattern."""
-        levels = self.encode(*pattern_input(self.rig.idle, self.rig))
-        return levels[0] if levels.ndim > 3 else levels
+        return self.black if self.rig.idle == Pattern() else self._still(self.rig.idle)
 
     def warm_up(self) -> None:
         """Make the first real frame as fast as the rest."""
         self._renderer.warm_up()
-        _ = self.black, pattern_input(self.rig.idle, self.rig)
+        _ = self.black, self.idle
+
+    def _still(self, pattern: Pattern) -> Frame:
+        return self.check("levels", as_levels(self._renderer.encode(*pattern_input(pattern, self.rig))[0]))
 
     def _check_live(self, rig: Rig) -> None:
         old, new = self.rig.slm, rig.slm
@@ -105,7 +108,8 @@ class Pipeline:
         self._renderer, self.rig, self.backend = renderer, renderer.rig, renderer.backend
         self.field_shape, self.description = renderer.field_shape, renderer.description
         self.simulator = Simulator(self.rig.beams, renderer.corrections, renderer.encoder.supports)
-        vars(self).pop("black", None)
+        for pattern in ("black", "idle"):
+            vars(self).pop(pattern, None)
 
     def _renderer_for(self, rig: Rig, backend: Backend) -> Renderer:
         return Renderer(rig, self._own_files, self.calibrations.corrections(rig), backend)

@@ -75,6 +75,15 @@ def save_changes(path: Path, before: Rig, after: Rig) -> list[str]:
     return changed
 
 
+def rig_text(rig: Rig) -> str:
+    """A whole rig file."""
+    sections = {name: keys for name, keys in with_paths(rig, str).items() if isinstance(keys, dict)}
+    lines = [f"version = {rig.version}"]
+    for name, keys in sections.items():
+        lines += [f"[{name}]", *(f"{key} = {_inline(value)}" for key, value in keys.items() if value is not None)]
+    return "\n".join(lines) + "\n"
+
+
 def _inline(value: Any) -> str:
     """Left to itself, tomlkit would make a list of tables into sections, which can't be mixed with paths."""
     if isinstance(value, dict):

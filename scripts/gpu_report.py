@@ -10,6 +10,8 @@ from holoserve.models.backends.cuda import why_no_gpu
 from holoserve.models.networks.tensorrt_engine import installed_module
 
 ROOT = Path(__file__).parents[1]
+NETWORK = ("--encoder", "shuffleresnet")
+STREAMS = ("--route", "shared-memory", "in-place", "tcp", "window")
 
 
 def section(title: str, *arguments: str) -> tuple[str, bool]:
@@ -32,12 +34,20 @@ def main() -> int:
     options = parser.parse_args()
     if cause := why_no_gpu():
         sys.exit(f"There is no GPU to test: {cause}.")
-    bench = ["holoserve.cli", "bench"]
-    bench += ["--screen", options.screen] if options.screen else []
-    bench += ["--rig", str(options.rig.resolve())] if options.rig else []
+    panel = ["--rig", str(options.rig.resolve())] if options.rig else ["--size", "1920x1080", "--colour", "rgb"]
+    screen = ["--screen", options.screen] if options.screen else []
     sections = [section("Tests", "pytest", "-q", "-m", "gpu", "-n", "4", "--tb=short")]
-    for backend in ["cuda", "tensorrt"] if installed_module() else ["cuda"]:
-        sections.append(section(f"Benchmarks on {backend}", *bench, "--backend", backend))
+    benchmarks = {
+        "On the device": [*panel, "--payload", "field", "picture", "rgb-d", "--route", "library", "eager"],
+        "With refine 3": [*panel, *NETWORK, "--refine", "3", "--payload", "field", "--route", "library"],
+        "ORAP at 4K": ["--size", "3840x2160", "--colour", "mono", "--encoder", "orap", "--route", "library"],
+        "Streams": [*panel, *screen, *NETWORK, "--payload", "field", "half-field", "picture", *STREAMS],
+    }
+    for title, arguments in benchmarks.items():
+        sections.append(section(title, "holoserve.cli", "bench", "--backend", "cuda", *arguments))
+    if installed_module():
+        arguments = [*panel, *NETWORK, "--payload", "field", "--route", "library", "in-place"]
+        sections.append(section("TensorRT", "holoserve.cli", "bench", "--backend", "tensorrt", *arguments))
     options.output.write_text("\n".join(["# GPU report\n", *(text for text, _ in sections)]), "utf-8")
     print(f"\nWrote {options.output}.")
     return 0 if all(passed for _, passed in sections) else 1

@@ -5,13 +5,13 @@ usage: python scripts/make_animation.py [OUT.gif]
 
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from PIL import Image
 
-from holoserve.cli.benchmark.streams import server
+from holoserve.cli.benchmark.processes import server
 from holoserve.clients import Client
+from holoserve.pipeline import Rig
 from holoserve.pipeline.remote_rig import RemoteRig
 from holoserve.server.displays.preview import LINE, MARGIN, compose
 
@@ -20,13 +20,11 @@ FOCI_MM = [*range(4, 15), 14, 14, *range(14, 3, -1), 4, 4]
 
 
 def main(output: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        rig = Path(folder, "rig.toml")
-        rig.write_text(f"[slm]\nwidth = {WIDTH}\nheight = {HEIGHT}\n[encoder]\nlayers = 16\nrefine = 3")
-        with server(rig, "--display", "none") as address, Client(address) as client:
-            app = [sys.executable, "-m", "holoserve.clients.renderer", "--connect", address, "--frames", "1"]
-            subprocess.run(app, check=True)
-            levels, simulator = client.snapshot(), RemoteRig.of(client.calibration()).simulator()
+    rig = Rig().merged(slm={"width": WIDTH, "height": HEIGHT}, encoder={"layers": 16, "refine": 3})
+    with server(rig, "--display", "none") as (address, _), Client(address) as client:
+        app = [sys.executable, "-m", "holoserve.clients.renderer", "--connect", address, "--frames", "1"]
+        subprocess.run(app, check=True)
+        levels, simulator = client.snapshot(), RemoteRig.of(client.calibration()).simulator()
     size, caption = (2 * WIDTH + 3 * MARGIN, HEIGHT + 2 * LINE), "One hologram; only the focus moves"
     frames = [compose(size, levels, simulator(levels, mm), f"Simulated light at {mm} mm", caption) for mm in FOCI_MM]
     # With one palette and no dithering, what stands still is stored once.

@@ -3,9 +3,13 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import MAX_ARRAY_BYTES
 from holoserve.server.endpoint import Pending, Reply
+
+MAX_QUEUED = 256
 
 Result = TypeVar("Result")
 
@@ -15,19 +19,25 @@ class Background:
 
     def __init__(self, name: str, wake: Callable[[], None]) -> None:
         self._executor, self._wake = ThreadPoolExecutor(1, f"holoserve-{name}"), wake
-        self._last: Future[object] | None = None
+        self._queued: dict[Future[Any], int] = {}  # and the bytes that each holds
 
     @property
     def busy(self) -> bool:
-        return self._last is not None and not self._last.done()
+        self._queued = {future: nbytes for future, nbytes in self._queued.items() if not future.done()}
+        return bool(self._queued)
 
-    def reply_after(self, work: Callable[[], Reply]) -> Pending:
-        return self.after(work, lambda reply: lambda: reply)
+    def check_room(self, nbytes: int) -> None:
+        if self.busy and (len(self._queued) >= MAX_QUEUED or nbytes + sum(self._queued.values()) > MAX_ARRAY_BYTES):
+            raise HoloserveError("busy", "Too many slow requests are waiting. Wait for a reply, and ask again.")
 
-    def after(self, work: Callable[[], Result], then: Callable[[Result], Pending]) -> Pending:
+    def reply_after(self, work: Callable[[], Reply], nbytes: int = 0) -> Pending:
+        return self.after(work, lambda reply: lambda: reply, nbytes)
+
+    def after(self, work: Callable[[], Result], then: Callable[[Result], Pending], nbytes: int = 0) -> Pending:
         """`then` is called once, on the socket's thread."""
+        self.check_room(nbytes)
         future, following = self._executor.submit(work), list[Pending]()
-        self._last = future  # type: ignore[assignment]
+        self._queued[future] = nbytes
         future.add_done_callback(lambda _: self._wake())
 
         def pending() -> Reply | float:

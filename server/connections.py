@@ -3,6 +3,9 @@
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from holoserve.protocol.errors import HoloserveError
+
+MAX_CLIENTS = 64
 KEEPALIVE = {"tcp_keepalive": 1, "tcp_keepalive_idle": 2, "tcp_keepalive_intvl": 1, "tcp_keepalive_cnt": 4}
 
 
@@ -15,6 +18,7 @@ class Connections:
         self.monitor: zmq.Socket[bytes] = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._clients: dict[int, bytes | None] = {}  # by descriptor; None until it has spoken
         self._departed: list[bytes] = []
+        self._admitted: set[bytes] = set()
 
     def heard(self, client: bytes, descriptor: int) -> None:
         self._catch_up()  # first, since descriptors are used again
@@ -23,6 +27,13 @@ class Connections:
         elif (former := self._clients[descriptor]) != client:
             self._departed += [former] if former else []
             self._clients[descriptor] = client
+
+    def admit(self, client: bytes) -> None:
+        if client not in self._admitted:
+            self._admitted.intersection_update(self._clients.values())
+            if len(self._admitted) >= MAX_CLIENTS:
+                raise HoloserveError("busy", f"The server has its {MAX_CLIENTS} clients. Close one, and try again.")
+            self._admitted.add(client)
 
     def departed(self) -> list[bytes]:
         self._catch_up()

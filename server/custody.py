@@ -21,6 +21,9 @@ class Custody:
         """The sequence that is playing."""
         return self._playing[1] if self._playing and not self._playing[1].over else None
 
+    def is_held_by(self, client: bytes) -> bool:
+        return self._holder == client
+
     def check(self, client: bytes) -> None:
         if client in self._overruled:
             message = "Another client blanked the panel, which ended this one's hold. Let go, and hold it again."

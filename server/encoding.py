@@ -27,6 +27,7 @@ class Job:
     pipeline: Pipeline  # the one that it was checked against
     stream: SmoothExposure
     release: Callable[[], None] = lambda: None  # frees the memory that the frame lies in
+    intact: Callable[[], bool] = lambda: True  # whether that memory has surely been left alone
     queued_at: float = field(default_factory=time.perf_counter)
 
 
@@ -38,9 +39,12 @@ class Encoding:
         self._rendering = threading.Lock()
 
     def submit(self, entry: Entry, job: Job) -> None:
-        if displaced := self._waiting.put((entry, job)):
-            displaced[1].release()
-            self._ledger.supersede(displaced[0])
+        self._supersede(self._waiting.put((entry, job)))
+
+    def overtake(self, entry: Entry, job: Job) -> None:
+        """Show levels that never change, without waiting for an encoder that may be slow or stuck."""
+        self._supersede(self._waiting.take(0))
+        self._presenter.offer(Encoded(entry, job.frame.array[None], job.pipeline))
 
     def encode_ahead(self, job: Job) -> Tensor:
         """From any thread: levels to keep."""
@@ -51,12 +55,20 @@ class Encoding:
             if waiting := self._waiting.take(POLL_S):
                 self._encode(*waiting)
 
+    def _supersede(self, displaced: tuple[Entry, Job] | None) -> None:
+        if displaced:
+            displaced[1].release()
+            self._ledger.supersede(displaced[0])
+
     def _render(self, job: Job, allocate: Callable[[int], Tensor]) -> tuple[Tensor, Rendered]:
         shape = job.pipeline.cycle_shape(job.frame)
         try:
             cycle = allocate(math.prod(shape)).view(shape)
             with self._rendering:
-                return cycle, job.pipeline.render(job.frame, cycle, job.stream)
+                rendered = job.pipeline.render(job.frame, cycle, job.stream)
+            if not job.intact():
+                raise HoloserveError("failed", "its client left before the shared array had been read")
+            return cycle, rendered
         finally:
             job.release()
 

@@ -13,11 +13,13 @@ import msgspec
 import zmq
 
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, AnyRequest, decode_request, request_id
-from holoserve.server.binding import bind
+from holoserve.protocol.messages import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, AnyRequest, Blank, decode_request, request_id
+from holoserve.server.access import Access
 from holoserve.server.connections import Connections
 
 POLL_MS = 200
+MAX_WAITING = 256  # requests of one client; and replies that it hasn't read, after which ZeroMQ drops them
+UNREAD_BYTES = 256 * 2**20  # of arrays, for all clients together
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +49,17 @@ class _Caller:
 
 
 class Endpoint:
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], address: str, trusted_network: bool) -> None:
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], address: str, access: Access) -> None:
         self._socket = context.socket(zmq.ROUTER)
         self._socket.rcvhwm = 4  # frames are large, and only the newest matters
+        self._socket.sndhwm = MAX_WAITING
         self._socket.maxmsgsize = MAX_ARRAY_BYTES
         self._connections = Connections(self._socket)
-        self.address = bind(self._socket, address, trusted_network, "--bind")
+        self.address = access.bind(self._socket, address, "--bind")
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._pending: list[tuple[_Caller, Pending]] = []
+        self._unread: list[tuple[bytes, int, zmq.MessageTracker]] = []  # to whom, and how many bytes
 
     def wake(self) -> None:
         """From any thread: have the pending replies looked at again."""
@@ -91,8 +95,8 @@ class Endpoint:
         received_at = time.perf_counter()
         self._connections.heard(client.bytes, frames[-1].get(zmq.SRCFD))
         # REQ puts an empty part before the header, and with ZMQ_REQ_CORRELATE a four-byte number before that.
-        lengths = [len(frame) for frame in frames[:2]]
-        start = 1 if lengths[0] == 0 else 2 if lengths == [4, 0] else 0
+        lengths = [len(frame) for frame in frames[: min(2, len(frames) - 1)]]
+        start = 1 if lengths[:1] == [0] else 2 if lengths == [4, 0] else 0
         caller = _Caller([client.bytes, *(frame.bytes for frame in frames[:start])])
         header, *parts = [frame.buffer for frame in frames[start:]] or [memoryview(b"")]
 
@@ -100,10 +104,26 @@ class Endpoint:
             text = bytes(header[: MAX_HEADER_BYTES + 1])
             if (number := request_id(text)) is not None:
                 caller.echo["id"] = number
-            return handle(Message(client.bytes, decode_request(text), parts, received_at))
+            if not isinstance(request := decode_request(text), Blank):  # the safe state is never refused
+                self._admit(client.bytes)
+            return handle(Message(client.bytes, request, parts, received_at))
 
         if pending := self._attempt(caller, begin):
             self._pending.append((caller, pending))
+
+    def _admit(self, client: bytes) -> None:
+        self._connections.admit(client)
+        if sum(caller.envelope[0] == client for caller, _ in self._pending) >= MAX_WAITING:
+            raise HoloserveError("busy", f"This client has {MAX_WAITING} requests waiting. Wait for their replies.")
+
+    def _tracked(self, client: bytes, arrays: Sequence[Any]) -> list[zmq.Frame]:
+        """ZeroMQ counts only messages, so a client that asks for snapshots and never reads would fill the memory."""
+        self._unread = unread = [one for one in self._unread if not one[2].done]
+        if any(one[0] == client for one in unread) and sum(one[1] for one in unread) > UNREAD_BYTES:
+            raise HoloserveError("busy", "This client has not read the arrays that it asked for. Read those first.")
+        frames = [zmq.Frame(array, track=True, copy=False) for array in arrays]
+        unread += [(client, len(frame), frame.tracker) for frame in frames if frame.tracker]
+        return frames
 
     def _answer_pending(self) -> int:
         """Send the replies that are due, and return the milliseconds until the next may be."""
@@ -117,7 +137,11 @@ class Endpoint:
             outcome = step()
             if not isinstance(outcome, Reply):
                 return outcome
-            self._send(caller, {"ok": True, **outcome.fields}, outcome.parts)
+            self._send(
+                caller,
+                {"ok": True, **outcome.fields},
+                outcome.parts and self._tracked(caller.envelope[0], outcome.parts),
+            )
         except HoloserveError as error:
             self._refuse(caller, error)
         except Exception as error:  # one request must not take the panel down

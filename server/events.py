@@ -6,7 +6,7 @@ import msgspec
 import zmq
 
 from holoserve.protocol.messages import Event
-from holoserve.server.binding import bind
+from holoserve.server.access import Access
 
 
 def address_beside(main: str) -> str:
@@ -16,10 +16,10 @@ def address_beside(main: str) -> str:
 class Events:
     """Used by the display's loop alone."""
 
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], address: str, trusted_network: bool) -> None:
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], address: str, access: Access) -> None:
         self._socket = context.socket(zmq.PUB)
         self._socket.maxmsgsize = 1024  # subscriptions are all that come in
-        self.address = bind(self._socket, address, trusted_network, "--events")
+        self.address = access.bind(self._socket, address, "--events")
 
     def publish(self, event: Event) -> None:
         self._socket.send(msgspec.json.encode(event))

@@ -36,7 +36,7 @@ class Operations:
             case Configure():
                 panel.custody.check(message.client)
                 sections = request.rig | {"calibration": join_maps(request.rig.get("calibration", {}), message.parts)}
-                return panel.builder.reply_after(partial(settings.configure, sections))
+                return panel.builder.reply_after(partial(settings.configure, sections), sum(map(len, message.parts)))
             case Save():
                 return panel.builder.reply_after(settings.save)
             case Calibration():

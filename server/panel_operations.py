@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import assert_never
 
 import msgspec
@@ -13,6 +14,7 @@ from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.frame import Frame
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol import messages
+from holoserve.protocol.arrays import payload_bytes
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Blank, Hold, PanelRequest, Play, Played, Show, ShowPattern, Unhold, Wait
 from holoserve.server.background import Background
@@ -56,12 +58,13 @@ class PanelOperations:
             case Blank():
                 self._blanks += 1
                 self.custody.overrule(client)
-                return self._submit(message, request.wait, Job(pipeline.black, pipeline, SmoothExposure()))
+                black = Job(pipeline.black, pipeline, SmoothExposure())
+                return self._submit(message, request.wait, black, overtaking=True)
             case ShowPattern():
                 return self._pattern(message, request)
             case Hold():
                 self.custody.hold(client)
-                return lambda: math.inf if self.ledger.in_flight else Reply({})
+                return lambda: math.inf if self.ledger.in_flight and self.custody.is_held_by(client) else Reply({})
             case Unhold():
                 self.custody.unhold(client)
                 return Reply({})
@@ -85,6 +88,8 @@ class PanelOperations:
         if message.received_at > client.shown_at + STREAM_GAP_S:
             client.stream = SmoothExposure()
         client.shown_at = message.received_at
+        if show.slot and show.reuse and frame.array.is_cpu:  # a client that gave up waiting may be writing there again
+            return Job(frame, pipeline, client.stream, release, partial(self.intake.pool.is_leased, show.slot))
         return Job(frame, pipeline, client.stream, release)
 
     def _show(self, message: Message, show: Show) -> Pending:
@@ -109,10 +114,10 @@ class PanelOperations:
 
         return self.builder.after(lambda: pipeline.check(*pattern_input(pattern, pipeline.rig)), submit)
 
-    def _submit(self, message: Message, wait: Wait, job: Job) -> Pending:
+    def _submit(self, message: Message, wait: Wait, job: Job, *, overtaking: bool = False) -> Pending:
         self.custody.stop_playing()
         entry = self.ledger.accept(job.pipeline.revision, message.received_at, job.pipeline.rig.slm.settle_ms)
-        self.encoding.submit(entry, job)
+        (self.encoding.overtake if overtaking else self.encoding.submit)(entry, job)
         client = message.client
         return lambda: self._receipt_when_due(entry, wait, client)
 
@@ -127,6 +132,7 @@ class PanelOperations:
         return Reply({**msgspec.structs.asdict(receipt), "busy_slots": self.intake.pool.busy_slots(client)})
 
     def _keep(self, message: Message, show: Show) -> Pending:
+        self.builder.check_room(held_bytes := payload_bytes(show))
         client = self._clients[message.client]
         if show.sequence == 0:
             client.sequence, client.stream = Sequence(self.settings.pipeline), SmoothExposure()
@@ -143,6 +149,7 @@ class PanelOperations:
         return self.builder.after(
             lambda: sequence.cycles.append(self.encoding.encode_ahead(job)),
             lambda _: lambda: Reply({"busy_slots": self.intake.pool.busy_slots(message.client)}),
+            held_bytes,
         )
 
     def _play(self, identity: bytes, play: Play) -> Pending:

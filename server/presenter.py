@@ -40,15 +40,20 @@ class Presenter:
         self._display, self._ledger, self._events, self._wake = display, ledger, events, wake
         self._clock = RefreshClock(display.refresh)
         self._ready: NewestSlot[Encoded | Run] = NewestSlot()
-        self._panel_lock = threading.Lock()
+        self._panel_lock, self._offering = threading.Lock(), threading.Lock()
+        self._newest = 0  # of the frames offered
         self._shown = idle
         self._hologram, self._laser = 0, slice(None)  # the part of it that is on the panel
         self._swaps, self._first_swap = 0, 0  # in all, and before this frame
         self._swap(idle)
 
     def offer(self, item: Encoded | Run) -> None:
-        """From any thread. The newest wins."""
-        if isinstance(displaced := self._ready.put(item), Run):
+        """From any thread. The newest wins, even if an older one is finished later."""
+        with self._offering:
+            frame = item.entry.frame if isinstance(item, Encoded) and item.entry else self._newest
+            displaced = item if frame < self._newest else self._ready.put(item)
+            self._newest = max(self._newest, frame)
+        if isinstance(displaced, Run):
             self._end(displaced)
         elif displaced and displaced.entry:
             displaced.release()
@@ -130,5 +135,5 @@ class Presenter:
         self._end(run)
 
     def _end(self, run: Run) -> None:
-        run.over = True
+        run.over, run.cycles = True, ()
         self._wake()

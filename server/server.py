@@ -9,12 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import zmq
-from torch import Tensor
 
 from holoserve.calibration.bench import Bench
 from holoserve.pipeline import Pipeline
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_ADDRESS
+from holoserve.server.access import Access, Doorkeeper
 from holoserve.server.background import Background
 from holoserve.server.displays import open_display
 from holoserve.server.displays.display import Display
@@ -36,7 +36,7 @@ class Server:
     display: str = "mock"
     screen: str | None = None
     address: str = DEFAULT_ADDRESS
-    trusted_network: bool = False
+    access: Access = field(default_factory=Access)
     events_address: str | None = None  # by default, any port beside the main one
     rig_file: Path | None = None  # where live settings are saved
     bench: Bench | None = None
@@ -56,19 +56,20 @@ class Server:
             # Memory and thread pools belong to a thread, so the one that will encode is the one to warm up.
             encoder = stack.enter_context(ThreadPoolExecutor(1, "holoserve-encoder"))
             encoder.submit(self.pipeline.warm_up).result()
-            idle = self.pipeline.check("levels", self.pipeline.idle_levels()).array
             context = zmq.Context()
             stack.callback(context.destroy)
-            endpoint = stack.enter_context(closing(Endpoint(context, self.address, self.trusted_network)))
-            events = Events(context, self.events_address or address_beside(endpoint.address), self.trusted_network)
+            doorkeepers = [Doorkeeper(context, self.access.key)] if self.access.key else []
+            endpoint = stack.enter_context(closing(Endpoint(context, self.address, self.access)))
+            events = Events(context, self.events_address or address_beside(endpoint.address), self.access)
             display = stack.enter_context(closing(self._open_display()))
             stack.callback(events.close)
-            operations = self._operations(stack, endpoint, display, events, idle)
-            socket = stack.enter_context(ThreadPoolExecutor(1, "holoserve-socket"))
+            operations = self._operations(stack, endpoint, display, events)
+            sockets = stack.enter_context(ThreadPoolExecutor(2, "holoserve-socket"))
             stack.callback(self.stop)
             loops = [
                 encoder.submit(operations.panel.encoding.run, self._stop),
-                socket.submit(endpoint.run, operations.handle, operations.panel.part, self._stop),
+                sockets.submit(endpoint.run, operations.handle, operations.panel.part, self._stop),
+                *(sockets.submit(doorkeeper.run, self._stop) for doorkeeper in doorkeepers),
             ]
             for loop in loops:
                 loop.add_done_callback(lambda _: self.stop())
@@ -86,9 +87,8 @@ class Server:
         display = open_display(self.display, self.screen, rig, black[:1] if rig.sequential else black)
         return OnBench(display, self.bench) if self.bench else display
 
-    def _operations(
-        self, stack: ExitStack, endpoint: Endpoint, display: Display, events: Events, idle: Tensor
-    ) -> Operations:
+    def _operations(self, stack: ExitStack, endpoint: Endpoint, display: Display, events: Events) -> Operations:
+        idle = self.pipeline.idle.array
         ledger, intake = Ledger(endpoint.wake), Intake(self.pipeline.backend.pin)
         stack.callback(intake.pool.release)
         presenter = Presenter(display, Encoded(None, idle[None], self.pipeline), ledger, events, endpoint.wake)

@@ -14,12 +14,14 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import zmq
 
 from holoserve.cli.main import main
 from holoserve.clients import HoloserveError
 from holoserve.models.backends.backend import Backend
 from holoserve.models.backends.cuda import CudaBackend
 from holoserve.models.passes.definitions import Passes
+from holoserve.optics.levels import as_levels
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.server.server import Server
 
@@ -98,9 +100,9 @@ def serving(pipeline, address=ANY_PORT, **options):
 
 
 @contextlib.contextmanager
-def serve_command(*arguments, display=None, address=ANY_PORT):
+def serve_command(*arguments, display=None, address=ANY_PORT, command=HOLOSERVE):
     """`holoserve serve` as users run it. Yields its address and its process."""
-    command = [*HOLOSERVE, "serve", "--bind", address, *map(str, arguments)]
+    command = [*command, "serve", "--bind", address, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=environment(display), start_new_session=True, **pipes) as process:
         try:
@@ -128,6 +130,15 @@ def eventually(condition, timeout_s=30):
     return result
 
 
+@contextlib.contextmanager
+def dealer(address, **options):
+    with zmq.Context.instance().socket(zmq.DEALER) as socket:
+        for name, value in {"linger": 0, **options}.items():
+            setattr(socket, name, value)
+        socket.connect(address)
+        yield socket
+
+
 def ask(socket, header, *parts):
     socket.send_multipart([header if isinstance(header, bytes) else msgspec.json.encode(header), *parts])
     assert socket.poll(20_000)
@@ -136,3 +147,7 @@ def ask(socket, header, *parts):
 
 def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def idle_levels(pipeline):
+    return as_levels(pipeline.idle.array)

@@ -1,27 +1,49 @@
 import json
 
 import numpy as np
-import torch
 from helpers import run, write_rig
-from xservers import one_monitor
+from xservers import need, one_monitor
 
-from holoserve.cli.benchmark.streams import missed_refreshes
-from holoserve.models import mask_files
-from holoserve.optics.far_field import paper_support
+from holoserve.cli.benchmark.timing import missed_refreshes
+from holoserve.cli.parser import BENCH_CHOICES
 
 
-def test_bench_times_each_route_and_the_screen(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOLOSERVE_CACHE", str(tmp_path))
-    monkeypatch.setattr(mask_files, "optimise_mask", lambda support, seed: 7 * torch.rand(support.shape))
-    mask_files.cached_mask(paper_support((2160, 3840)), 0)  # optimising it would take a minute
-    arguments = ["--rig", write_rig(tmp_path, (3, 120, 200)), "--seconds", 0.05, "--json", tmp_path / "out.json"]
-    with one_monitor(200, 120) as display:
-        result = run("bench", "--backend", "cpu", "--screen", 0, *arguments, display=display)
+def bench(tmp_path, *arguments, display=None):
+    options = ["--backend", "cpu", "--seconds", 0.01, "--json", tmp_path / "out.json"]
+    result = run("bench", *options, *arguments, display=display)
     assert result.returncode == 0, result.stderr
-    figures = json.loads((tmp_path / "out.json").read_text())
-    assert {row["case"].split(", ")[2] for row in figures["streams"]} == {"shared_memory", "in_place", "socket"}
-    assert all(0 < row["p50_ms"] <= row["p99_ms"] and row["case"] in result.stdout for row in figures["on_device"])
-    assert figures["screen"][0]["missed_refreshes"] == "no vsync seen"
+    rows = json.loads((tmp_path / "out.json").read_text())["rows"]
+    for row in rows:
+        assert f"| {row['encoder']} | {row['payload']} | {row['route']} | {row['frames']} |" in result.stdout
+        assert row["fps"] > 0 and 100 < row["peak_mb"] < 3000
+        assert all(0 < stage["p50"] <= stage["p99"] for stage in row["timing_ms"].values())
+    return rows
+
+
+def test_bench_times_each_payload_on_each_route(tmp_path):
+    need("Xvfb")
+    rows = bench(tmp_path, "--size", "200x120", "--colour", "rgb", "--encoder", "dpm")
+    cases = {(row["payload"], row["route"]): row for row in rows}
+    expected = {(payload, route) for payload in BENCH_CHOICES["payload"] for route in BENCH_CHOICES["route"]}
+    assert set(cases) == {case for case in expected if case[1] != "eager" and case != ("rgb-d", "in-place")}
+    transports = [cases["field", route]["transport"] for route in ("shared-memory", "in-place", "tcp")]
+    assert transports == ["shared_memory", "in_place", "socket"]
+    assert set(cases["rgb-d", "command"]["timing_ms"]) == {
+        "send",
+        "check",
+        "queue",
+        "prepare",
+        "encode",
+        "display",
+        "total",
+    }
+
+
+def test_bench_takes_a_rig_and_a_screen(tmp_path):
+    arguments = ["--rig", write_rig(tmp_path, (1, 120, 200)), "--screen", 0, "--route", "window", "--encoder", "orap"]
+    with one_monitor(200, 120) as display:
+        rows = bench(tmp_path, *arguments, "--payload", "field", "rgb-d", display=display)
+    assert [(row["colour"], row["payload"], row["missed_refreshes"]) for row in rows] == [("mono", "field", None)]
 
 
 def test_missed_refreshes_are_counted_through_jitter():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import ENCODERS, backend, refused, write_rig
+from helpers import ENCODERS, backend, idle_levels, refused, write_rig
 from physics import light_of, random_levels, scene
 
 from holoserve.calibration.response import read_response
@@ -31,7 +31,7 @@ def test_a_bent_and_aberrated_panel_shows_the_phase_that_was_asked(tmp_path, res
 def test_every_encoder_and_the_idle_pattern_are_calibrated(tmp_path, name, more, each_backend):
     ideal = Pipeline(load_rig(write_rig(tmp_path, SHAPE, name, more)), backend())
     real = calibrated(tmp_path, name, more=more)
-    for make in (lambda pipeline: pipeline.encode("image", scene(96, 128)), Pipeline.idle_levels):
+    for make in (lambda pipeline: pipeline.encode("image", scene(96, 128)), idle_levels):
         assert np.abs(np.exp(1j * (BENT[make(real)] + FAULT)) - light_of(make(ideal))).max() < 0.06
         assert (real.simulator(make(real)).intensity - ideal.simulator(make(ideal)).intensity).abs().mean() < 0.02
 
@@ -43,7 +43,7 @@ def test_levels_skip_the_calibration(tmp_path):
 def test_configuring_keeps_the_calibration_in_force(tmp_path):
     first = calibrated(tmp_path)
     (tmp_path / "lut.csv").unlink()
-    assert (first.reconfigured({"optics": {"iris": 0.5}}).idle_levels() == first.idle_levels()).all()
+    assert (idle_levels(first.reconfigured({"optics": {"iris": 0.5}})) == idle_levels(first)).all()
     with refused("needs_restart", "wavelengths"):
         first.reconfigured({"slm": {"wavelengths_nm": [633]}})
 

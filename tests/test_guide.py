@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
-from helpers import code_blocks, run, serve_command
+from helpers import code_blocks, idle_levels, run, serve_command
 from PIL import Image
 
 from holoserve.calibration.bench import Bench
@@ -49,5 +49,5 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path):
     assert len(records) == len(list(tmp_path.glob("*-520nm-*.png"))) == 5
     assert all(record["version"] == 1 and record["conditions"]["camera"] == "simulated" for record in records)
     restarted, bench = Pipeline(load_rig(rig).merged(idle={"name": "f"})), Bench((256, 384), [520], 256, 0)
-    assert (restarted.idle_levels() == levels).all()
+    assert (idle_levels(restarted) == levels).all()
     assert 1e3 * (bench.latency_s + 4 * bench.relaxation_s) < restarted.rig.slm.settle_ms < 150

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import make_pipeline
+from helpers import idle_levels, make_pipeline
 from physics import (
     amplitude_of,
     behind_iris,
@@ -78,7 +78,7 @@ def test_refinement_improves_the_light(name):
 def test_black_is_black(name, refine):
     pipeline = make_pipeline(SHAPE, name, refine=refine)
     frames = [("field", np.zeros(SHAPE, complex)), ("image", np.zeros((50, 50, 3), np.uint8))]
-    for levels in [pipeline.idle_levels(), *(pipeline.encode(*frame) for frame in frames)]:
+    for levels in [idle_levels(pipeline), *(pipeline.encode(*frame) for frame in frames)]:
         assert np.mean(np.abs(behind_iris(light_of(levels))) ** 2) < 1e-4
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import make_pipeline, refused
+from helpers import idle_levels, make_pipeline, refused
 from physics import RGB_NM, amplitude_of, far_intensity, psnr, scene
 from scipy import ndimage
 
@@ -90,7 +90,7 @@ def test_a_fixed_full_scale_fixes_the_brightness():
 def test_black_is_black(settings, shape):
     pipeline = make_pipeline(shape, "orap", **settings)
     black = [("image", np.zeros((9, 9), np.uint8)), ("field", np.zeros(pipeline.field_shape, complex))]
-    for levels in [pipeline.idle_levels(), *(pipeline.encode(*frame) for frame in black)]:
+    for levels in [idle_levels(pipeline), *(pipeline.encode(*frame) for frame in black)]:
         assert far_intensity(levels)[:, 26:204, 86:395].sum(axis=(1, 2)).max() < 5e-3  # either layout's picture
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import pipeline_of, refused, run, serving, write_rig
+from helpers import idle_levels, pipeline_of, refused, run, serving, write_rig
 from physics import behind_iris, field_of, psnr, scene
 from rehearsal import field_on, rehearse, station_on
 
@@ -43,7 +43,7 @@ def test_measured_crosstalk_gains_6_db_over_double_phase_and_makes_black_black()
     def quality(name, **changes):
         calibration, steering = rehearsal.calibration | changes, {"x_deg": 1.1, "y_deg": 1.1}
         pipeline = pipeline_of(FIELD.shape, name, calibration=calibration, steering=steering)
-        frames = pipeline.encode("field", FIELD, full_scale=1), pipeline.idle_levels()
+        frames = pipeline.encode("field", FIELD, full_scale=1), idle_levels(pipeline)
         light, black = (field_on(rehearsal.bench, pipeline, levels)[8:-8, 8:-8] for levels in frames)
         wanted = behind_iris(FIELD)[0, 8:-8, 8:-8]
         return psnr(light * np.vdot(light, wanted) / np.vdot(light, light), wanted), np.mean(np.abs(black) ** 2)

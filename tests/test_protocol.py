@@ -47,6 +47,7 @@ def test_bytes_may_be_split_anywhere_and_come_back_in_a_snapshot(socket):
 BAD_MESSAGES = [
     (b'{"v": 1, "op": ', [], "bad_json", "header"),
     (b"\xff\xfe{}", [], "bad_json", "header"),
+    (b"null", [b""], "bad_json", "object"),
     (b"[1]", [], "bad_json", "object"),
     (b'{"v": 1, "op": "\xff"}', [], "bad_json", "header"),
     (b'{"a":' + b"[" * 60_000, [], "bad_json", "header"),

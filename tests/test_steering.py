@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ENCODERS, pipeline_of, refused, rig_of
+from helpers import ENCODERS, idle_levels, pipeline_of, refused, rig_of
 from physics import (
     RGB_NM,
     amplitude_of,
@@ -36,7 +36,7 @@ def test_every_colour_leaves_at_the_same_angle_and_the_simulated_iris_follows():
     assert (np.abs(np.mean(light * ramps(1.3, -1.0).conj(), (1, 2))) > 0.999).all()
     ours, theirs = (one.simulator(one.encode("image", PICTURE)).intensity for one in (steered, straight))
     assert (ours - theirs).abs().mean() < 0.005
-    assert steered.simulator(steered.idle_levels()).efficiency < 0.005
+    assert steered.simulator(idle_levels(steered)).efficiency < 0.005
     assert steered.simulator(np.zeros(SHAPE, np.uint8)).efficiency < 0.02  # the zero order is now outside it
 
 

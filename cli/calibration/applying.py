@@ -8,6 +8,7 @@ from holoserve.calibration.flatness import read_flatness
 from holoserve.calibration.records import Record
 from holoserve.calibration.response import direction, read_response, rows_of
 from holoserve.cli.lasers import laser_index
+from holoserve.cli.remote import open_client
 from holoserve.clients import Client, HoloserveError
 from holoserve.pipeline import Rig
 from holoserve.pipeline.remote_rig import RemoteRig
@@ -68,7 +69,7 @@ def load(options: Namespace) -> None:
     if bool(options.file) == bool(options.lut or options.wavefront):
         raise HoloserveError("bad_request", "Give either a measurement's file, or --lut and --wavefront, one or both.")
     record = options.file and Record.read(options.file)
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         if record:
             apply_record(client, record)
         else:

@@ -25,6 +25,7 @@ from holoserve.calibration.response import direction
 from holoserve.cli.calibration.applying import apply_record
 from holoserve.cli.lasers import laser_index
 from holoserve.cli.outputs import check_suffix, write_picture
+from holoserve.cli.remote import open_client
 from holoserve.clients import Client, HoloserveError
 from holoserve.optics.levels import Levels
 from holoserve.pipeline.remote_rig import RemoteRig
@@ -78,7 +79,7 @@ def calibrate(options: Namespace) -> None:
     if options.output:
         check_suffix(options.output, ".json")
         options.output.parent.mkdir(parents=True, exist_ok=True)
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         remote, described = RemoteRig.of(client.calibration()), client.status()["rig"]
         rig, now = remote.rig, datetime.now().astimezone()
         laser = laser_index(rig, options.laser)
@@ -102,7 +103,7 @@ def calibrate(options: Namespace) -> None:
 
 def capture(options: Namespace) -> None:
     check_suffix(options.output, ".png")
-    with Client(options.connect, options.timeout_s) as client:
+    with open_client(options) as client:
         remote = RemoteRig.of(client.calibration())
         with _station(client, remote, laser_index(remote.rig, options.laser), options.camera) as station, client.hold():
             time.sleep(remote.rig.slm.settle_ms / 1e3)

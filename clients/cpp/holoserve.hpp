@@ -5,6 +5,7 @@
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <fstream>
 #include <locale>
 #include <optional>
 #include <sstream>
@@ -98,8 +99,15 @@ inline Shape shape(std::string_view list) {
 // Use it from one thread at a time. Arrays are dense, in C order, and free to change once a call returns.
 class Client {
  public:
-  explicit Client(std::string address = "tcp://127.0.0.1:5555", int timeout_ms = 10000)
-      : address_(std::move(address)), timeout_ms_(timeout_ms) {}
+  // `key_file` is this client's, from `holoserve keys`, for a server that needs one.
+  explicit Client(std::string address = "tcp://127.0.0.1:5555", int timeout_ms = 10000, const std::string& key_file = "")
+      : address_(std::move(address)), timeout_ms_(timeout_ms) {
+    if (key_file.empty()) return;
+    std::ifstream file(key_file);
+    for (std::string word; file >> word;) keys_ += word;
+    for (const char* name : {"public", "secret", "server"})
+      if (key(name).size() != 40) throw Error("bad_key", key_file + " is no client's key from `holoserve keys`.");
+  }
 
   // These three take (channel, row, column).
   Receipt show_field(const std::complex<float>* field, Shape shape, const Options& options = {}) {
@@ -162,7 +170,7 @@ class Client {
   }
 
   std::string exchange(const std::string& op, const std::string& members, const std::vector<zmq::const_buffer>& arrays) {
-    constexpr std::size_t part_bytes = 8 << 20;  // ZeroMQ is slow to allocate larger ones
+    constexpr std::size_t part_bytes = 2 << 20;  // ZeroMQ is slow to allocate larger ones
     const std::string header = R"({"v":1,"op":")" + op + "\"" + (members.empty() ? "" : ",") + members + "}";
     std::vector<zmq::const_buffer> parts{zmq::buffer(header)};
     for (auto rest : arrays)
@@ -175,7 +183,8 @@ class Client {
         alive = alive && socket_.send(part, &part == &parts.back() ? zmq::send_flags::none : zmq::send_flags::sndmore);
       if (!alive || !socket_.recv(answer) || (answer.more() && !socket_.recv(array_))) {
         socket_.close();  // or a frame left in the queue would light up whenever a server next appeared
-        throw Error("timeout", "No reply from " + address_ + ". Check that `holoserve serve` is running there.");
+        throw Error("timeout", "No reply from " + address_ + ". Check that `holoserve serve` is running there" +
+                                   (keys_.empty() ? ", and needs no key." : ", and knows this key."));
       }
     } catch (const zmq::error_t& error) {
       socket_.close();
@@ -193,10 +202,17 @@ class Client {
     socket_.set(zmq::sockopt::immediate, true);
     socket_.set(zmq::sockopt::sndtimeo, timeout_ms_);
     socket_.set(zmq::sockopt::rcvtimeo, timeout_ms_);
+    if (!keys_.empty()) {
+      socket_.set(zmq::sockopt::curve_publickey, key("public"));
+      socket_.set(zmq::sockopt::curve_secretkey, key("secret"));
+      socket_.set(zmq::sockopt::curve_serverkey, key("server"));
+    }
     socket_.connect(address_);
   }
 
-  std::string address_;
+  std::string key(const char* name) const { return detail::text(detail::member(keys_, name)); }
+
+  std::string address_, keys_;
   int timeout_ms_;
   zmq::context_t context_;
   zmq::socket_t socket_;

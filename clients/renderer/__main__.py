@@ -49,6 +49,7 @@ def stream(slm: Client, options: argparse.Namespace) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m holoserve.clients.renderer", description=__doc__)
+    parser.add_argument("--key", metavar="FILE", help="this client's, for a server that needs one")
     parser.add_argument("--connect", default="tcp://127.0.0.1:5555", metavar="ADDRESS", help="default: %(default)s")
     parser.add_argument("--field", action="store_true", help="compute the field here, and stream that")
     parser.add_argument("--frames", type=int, metavar="N", help="stop after N frames")
@@ -59,7 +60,7 @@ def main() -> int:
     if (options.frames or 0) < 0:
         parser.error("--frames can't be negative")
     try:
-        with Client(options.connect, timeout_s=30) as slm:
+        with Client(options.connect, timeout_s=30, key=options.key) as slm:
             stream(slm, options)
     except HoloserveError as error:
         print(error, file=sys.stderr)

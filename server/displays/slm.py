@@ -57,6 +57,7 @@ class SlmWindow(Display):
     def swap(self, levels: Tensor) -> None:
         self._route.upload(self._signal.planes(levels))
         self.canvas.draw()
+        self._check_connection()
 
     def keep_alive(self, statistics: Statistics) -> bool:
         if time.monotonic() > self._kept_at + KEEP_SHOWING_EVERY_S:
@@ -70,15 +71,23 @@ class SlmWindow(Display):
         return True
 
     def close(self) -> None:
-        self._route.close()
-        self._window.close()
+        if not self._desktop.lost:
+            self._route.close()
+            self._window.close()
 
     def _on_expose(self) -> None:
         self._exposed = True
 
+    def _check_connection(self) -> None:
+        if self._desktop.lost:
+            raise HoloserveError(
+                "no_screen", "The connection to the desktop was lost. Shutter the laser, and start again."
+            )
+
     def _check_place(self) -> None:
         """The desktop may put a full-screen window elsewhere, or move it when a cable is pulled."""
         place, size = tuple(self._window.get_location()), tuple(self._window.get_framebuffer_size())
+        self._check_connection()
         if (place, size) != ((self._screen.handle.x, self._screen.handle.y), self._signal.shape[::-1]):
             raise HoloserveError(
                 "bad_screen",

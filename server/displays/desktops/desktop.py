@@ -24,6 +24,8 @@ class Desktop:
     range_remedy = "Set the output to full range (0 to 255) in the graphics driver's settings."
     gamma_remedy = "Turn off night light, and remove this screen's colour profile."
 
+    lost = False  # the connection to it broke, so that nothing drawn is shown
+
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
 

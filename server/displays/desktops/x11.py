@@ -20,6 +20,8 @@ WANTED_PROPERTIES = (
     ("Underscan", "underscan", "off"),
 )
 
+_handlers: list[object] = []  # Xlib may call one until the process ends
+
 
 class _CrtcGamma(ctypes.Structure):
     _fields_ = (("size", ctypes.c_int), ("colours", ctypes.POINTER(ctypes.c_ushort) * 3))
@@ -32,6 +34,14 @@ class X11(Desktop):
         """Window managers move a new full-screen window to the monitor with the pointer, and let others cover it."""
         attributes = xlib.XSetWindowAttributes(override_redirect=True)
         xlib.XChangeWindowAttributes(window._x_display, window._window, xlib.CWOverrideRedirect, attributes)
+        self._outlive_server(window._x_display)
+
+    def _outlive_server(self, display: Any) -> None:
+        """Xlib would end the process on the spot, with no word to clients or laser switches."""
+        library = ctypes.CDLL("libX11.so.6")
+        _handlers.append(handler := ctypes.CFUNCTYPE(None)(lambda: setattr(self, "lost", True)))
+        library.XSetIOErrorHandler(handler)
+        library.XSetIOErrorExitHandler(display, handler, None)
 
     def keep_showing(self, window: Any) -> None:
         xlib.XResetScreenSaver(window._x_display)

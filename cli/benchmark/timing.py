@@ -1,0 +1,40 @@
+"""Repeating a frame, and the figures that come of it."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+LEAST_FRAMES = 3
+
+Item = TypeVar("Item")
+Stages = dict[str, float]  # in ms
+Figures = dict[str, Any]
+
+
+def repeat(step: Callable[[Item], Stages], items: Sequence[Item], seconds: float) -> list[Stages]:
+    """Each frame's stages, with its whole time as `total`. One more comes first, to warm up."""
+    step(items[-1])
+    frames, deadline = list[Stages](), time.perf_counter() + seconds
+    for item in itertools.cycle(items):
+        start = time.perf_counter()
+        frames.append(step(item) | {"total": 1e3 * (time.perf_counter() - start)})
+        if len(frames) >= LEAST_FRAMES and time.perf_counter() > deadline:
+            break
+    return frames
+
+
+def summary(frames: list[Stages]) -> Figures:
+    percentiles = {stage: np.percentile([frame[stage] for frame in frames], (50, 99)).round(3) for stage in frames[0]}
+    return {
+        "frames": len(frames),
+        "fps": 1e3 * len(frames) / sum(frame["total"] for frame in frames),
+        "timing_ms": {stage: {"p50": float(p50), "p99": float(p99)} for stage, (p50, p99) in percentiles.items()},
+    }
+
+
+def missed_refreshes(moments_s: Sequence[float], refresh_hz: float) -> int:
+    """Between frames that were each to be shown for one refresh. Over the whole run, so that jitter doesn't count."""
+    return max(0, round((moments_s[-1] - moments_s[0]) * refresh_hz) - (len(moments_s) - 1))
