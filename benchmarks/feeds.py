@@ -1,10 +1,9 @@
-"""The other ways in, at RGB 1080p with dpm: the commands, C++, Octave, slmsuite and the rendering app. And layers.
+"""The ways in that `holoserve bench` leaves out, at RGB 1080p with dpm, and the cost of layers.
 
 usage: python benchmarks/feeds.py   (with a screen, g++ and GNU Octave)
 """
 
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,13 +13,14 @@ from pathlib import Path
 import av
 import numpy as np
 import scipy.io
-from common import HOLOSERVE, print_header, print_row
-from PIL import Image
-from speed import inputs, median_ms, server, streaming_ms
+from common import HOLOSERVE, median_ms, print_header, print_row, rig_of
 
-from holoserve.clients import Client
+from holoserve.cli.benchmark.payloads import make_payload
+from holoserve.cli.benchmark.processes import server
+from holoserve.clients.demo_scene import DemoScene
 from holoserve.clients.slmsuite import Holoserve
 
+RIG = rig_of(1920, 1080)
 CLIENTS = Path(__file__).parents[1] / "clients"
 CPP = """#include <chrono>
 #include <iostream>
@@ -52,9 +52,7 @@ def output_of(*command, cwd=None):
 
 
 def write_files(folder):
-    picture, _, field = inputs(1920, 1080)
-    Image.fromarray(picture).save(folder / "picture.png")
-    np.save(folder / "field.npy", field)
+    picture, field = DemoScene(1920, 1080).frame(1.0)[0], make_payload("field", RIG, RIG.shape).arrays[0]
     scipy.io.savemat(folder / "field.mat", {"U": np.moveaxis(field, 0, -1)})
     with av.open(folder / "clip.mp4", "w") as container:
         stream = container.add_stream("mpeg4", 30, width=1920, height=1080, pix_fmt="yuv420p")
@@ -66,11 +64,8 @@ def write_files(folder):
 
 
 def routes(folder, address):
-    for name in ("picture.png", "field.npy", "field.mat"):
-        yield (
-            f"`holoserve send {name}`, the whole command",
-            median_ms(output_of, HOLOSERVE, "send", folder / name, "--connect", address),
-        )
+    command = HOLOSERVE, "send", folder / "field.mat", "--connect", address
+    yield "`holoserve send field.mat`, the whole command", median_ms(output_of, *command)
     start, shown = time.perf_counter(), output_of(HOLOSERVE, "send", folder / "clip.mp4", "--connect", address)
     yield "`holoserve send clip.mp4`, between frames shown", 1e3 * (time.perf_counter() - start) / int(shown.split()[0])
     yield "C++, a field", float(output_of(folder / "timed", address))
@@ -91,24 +86,12 @@ def routes(folder, address):
         )
 
 
-def watched(address):
-    field, times = inputs(1920, 1080)[2], {"alone": [], "watched": []}
-    with Client(address) as client, subprocess.Popen([HOLOSERVE, "watch", "--connect", address]) as watcher:
-        time.sleep(10)
-        for _ in range(5):
-            for name, order in (("alone", signal.SIGSTOP), ("watched", signal.SIGCONT)):
-                watcher.send_signal(order)
-                times[name].append(streaming_ms(client, field))
-        watcher.terminate()
-    return [(f"A Python client's fields, {name}", np.median(each)) for name, each in times.items()]
-
-
 if __name__ == "__main__":
     print_header("Layers", "ms", "Peak memory, MB")  # first, since a child inherits its parent's peak
     for count in (2, 8, 32):
         print_row(count, *output_of(sys.executable, "-c", LAYERED, str(count)).split())
-    with tempfile.TemporaryDirectory() as folder, server(1920, 1080, "none") as address:
+    with tempfile.TemporaryDirectory() as folder, server(RIG, "--display", "none") as (address, _):
         write_files(Path(folder))
         print_header("Route", "ms")
-        for name, elapsed_ms in [*routes(Path(folder), address), *watched(address)]:
+        for name, elapsed_ms in routes(Path(folder), address):
             print_row(name, f"{elapsed_ms:.{int(elapsed_ms < 50)}f}")

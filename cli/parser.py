@@ -150,9 +150,8 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--display", choices=DISPLAYS, default="mock", help="default: %(default)s")
     serve.add_argument("--screen", metavar="NAME_OR_INDEX", help="the panel, as `holoserve screens` lists it")
     serve.add_argument("--bind", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
-    access = serve.add_mutually_exclusive_group()
-    access.add_argument("--key", type=Path, metavar="FILE", help="server.key: let in only the clients that it lists")
-    access.add_argument("--trusted-network", action="store_true", help="allow an address beyond loopback with no key")
+    serve.add_argument("--key", type=Path, metavar="FILE", help="server.key: let in only the clients that it lists")
+    serve.add_argument("--trusted-network", action="store_true", help="allow an address beyond loopback with no key")
     serve.add_argument("--events", metavar="ADDRESS", help="where swaps are published (default: any free port)")
     serve.add_argument("--bench", type=_whole, nargs="?", const=0, metavar="SEED", help="simulate a faulty bench")
 

@@ -5,19 +5,31 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import msgspec
+import zmq
 
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
 
 FORMAT_VERSION = 1
 
-Z85 = Annotated[str, msgspec.Meta(pattern=r"^[-0-9a-zA-Z.:+=^!/*?&<>()\[\]{}@%$#]{40}\Z")]
+Z85 = Annotated[str, msgspec.Meta(min_length=40, max_length=40)]
+
+
+def _public_of(key: str) -> str:
+    try:
+        return zmq.curve_public(key.encode()).decode()
+    except zmq.ZMQError:
+        raise ValueError("a key in it is not Z85") from None
 
 
 class _KeyFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Annotated[int, msgspec.Meta(ge=1, le=FORMAT_VERSION)]
     public: Z85
     secret: Z85
+
+    def __post_init__(self) -> None:
+        if _public_of(self.secret) != self.public:
+            raise ValueError("its public and secret keys are not a pair")
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
@@ -39,3 +51,7 @@ class ServerKey(_KeyFile):
 
 class ClientKey(_KeyFile):
     server: Z85  # its public key
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _public_of(self.server)

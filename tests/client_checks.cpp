@@ -42,6 +42,7 @@ int main(int, char** arguments) {
   }
   std::cout << slm.show_levels(load<std::uint8_t>("levels", shape.size()).data(), shape).frame << "\n";
   keep("levels");
+  std::cout << holoserve::Client(arguments[3], 10000, arguments[4]).blank().state << "\n";
   try {
     holoserve::Client(arguments[2], 200).blank();
   } catch (const holoserve::Error& error) {

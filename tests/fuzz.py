@@ -11,7 +11,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["holoserve"], exclude=["holoserve.models", "holoserve.optics"]):
+KERNELS = [f"holoserve.models.passes.{path.stem}" for path in Path(__file__).parents[1].glob("models/passes/*.py")]
+
+with atheris.instrument_imports(include=["holoserve"], exclude=KERNELS):  # numba can't compile what is instrumented
     from helpers import dealer, pipeline_of, serving
     from wire import MESSAGES, SHAPE, checked_reply
 

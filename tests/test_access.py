@@ -58,6 +58,17 @@ def test_keys_are_private_are_never_overwritten_and_say_which_end_they_are_for(k
         assert run("keys", keys / "ours", "--client", name).returncode == 1
     assert {path: path.read_bytes() for path in keys.rglob("*.key")} == before
     assert sys.platform == "win32" or {path.stat().st_mode & 0o777 for path in before} == {0o600}
+    whole = json.loads(before[keys / "ours/client.key"])
+    for change in (
+        {"public": whole["server"]},
+        {"secret": "#" * 40},
+        {"server": "é" * 40},
+        {"server": "#" * 40},
+        {"version": 2},
+    ):
+        (keys / "changed.key").write_text(json.dumps(whole | change))
+        with refused("bad_key", "changed.key"):
+            ClientKey.read(keys / "changed.key")
     for kind, name in [(ClientKey, "server.key"), (ServerKey, "client.key"), (ClientKey, "missing.key")]:
         with refused("bad_key", name, "holoserve keys"):
             kind.read(keys / "ours" / name)

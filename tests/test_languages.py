@@ -14,6 +14,8 @@ from PIL import Image
 from xservers import need, one_monitor
 
 from holoserve.clients import Client
+from holoserve.protocol.keys import ServerKey
+from holoserve.server.access import Access
 
 SHAPE = (3, 640, 640)  # square, so that a transpose raises no error, and over one part
 INPUTS = {
@@ -48,8 +50,12 @@ def test_the_cpp_header_and_its_example(served, tmp_path):
         array.tofile(tmp_path / f"{name}.in")
     strict = ["g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "clients/cpp"]
     output_of(*strict, ROOT / "tests/client_checks.cpp", "-lzmq", "-o", tmp_path / "checks")
-    state, error, frame, timeout = output_of(tmp_path / "checks", address, silent, cwd=tmp_path).splitlines()
-    assert (state, frame, timeout) == ("settled", "4", "timeout") and error.startswith("wrong_shape: The field has")
+    keys = ROOT / "tests/released/3"
+    with serving(pipeline_of((1, 16, 16)), access=Access(ServerKey.read(keys / "server.key"))) as keyed:
+        said = output_of(tmp_path / "checks", address, silent, keyed, keys / "client.key", cwd=tmp_path)
+    state, error, *others = said.splitlines()
+    assert [state, *others] == ["settled", "4", "presented", "timeout"]
+    assert error.startswith("wrong_shape: The field has")
     for kind, levels in expected.items():
         assert (np.fromfile(tmp_path / f"{kind}.out", np.uint8).reshape(SHAPE) == levels).all(), kind
     (tmp_path / "clients").symlink_to(ROOT / "clients")

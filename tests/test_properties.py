@@ -6,7 +6,7 @@ import math
 import msgspec
 import numpy as np
 import pytest
-from helpers import dealer, pipeline_of, serving, write_rig
+from helpers import dealer, eventually, pipeline_of, serving, write_rig
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -57,6 +57,7 @@ def test_any_header_gets_one_reply_and_a_refused_one_changes_nothing(address, cl
     header, payload = data.draw(st.sampled_from(MESSAGES))
     text = json.dumps(data.draw(st.just(header) | altered(header) | altered(header))).encode()
     client.blank()
+    eventually(lambda: client.status()["frames"]["in_flight"] == 0)
     before = client.status()
     with dealer(address, rcvtimeo=60_000) as socket:
         if not checked_reply(socket, text, payload)["ok"]:

@@ -15,6 +15,8 @@ from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.training.checkpoint import Run
 from holoserve.pipeline import Pipeline, load_rig
 from holoserve.pipeline.remote_rig import RemoteRig
+from holoserve.protocol.keys import ServerKey
+from holoserve.server.access import Access
 
 FOLDER = ROOT / "tests/released/1"
 FIELD = field_of(scene(48, 64))[1:2]
@@ -56,3 +58,10 @@ def test_version_1_measurements_load_to_the_rig_that_was_saved_with_them():
         assert RemoteRig.of(client.calibration()).rig == saved
     assert saved.calibration.crosstalk_px == ((0.399, 0.398),)
     assert Record.read(folder / "mapping.json").results["zero_order_px"] == pytest.approx([154.74, 143.48], abs=0.01)
+
+
+def test_version_1_keys(pipeline):
+    folder = FOLDER.with_name("3")
+    access = Access(ServerKey.read(folder / "server.key"))
+    with serving(pipeline, access=access) as address, Client(address, key=folder / "client.key") as client:
+        assert client.blank().state == "presented"
