@@ -17,6 +17,7 @@ from common import HOLOSERVE, median_ms, print_header, print_row, rig_of
 
 from holoserve.cli.benchmark.payloads import make_payload
 from holoserve.cli.benchmark.processes import server
+from holoserve.clients import Client
 from holoserve.clients.demo_scene import DemoScene
 from holoserve.clients.slmsuite import Holoserve
 
@@ -86,6 +87,19 @@ def routes(folder, address):
         )
 
 
+def encrypted(folder):
+    output_of(HOLOSERVE, "keys", folder)
+    with (
+        server(RIG, "--display", "none", "--key", str(folder / "server.key")) as (address, _),
+        Client(address, shared_memory=False, key=folder / "client.key") as client,
+    ):
+        payloads = {name: make_payload(name, RIG, RIG.shape) for name in ("field", "picture")}
+        return [
+            (f"Python over TCP with keys, a {name}", median_ms(client.show, one.kind, one.arrays[0]))
+            for name, one in payloads.items()
+        ]
+
+
 if __name__ == "__main__":
     print_header("Layers", "ms", "Peak memory, MB")  # first, since a child inherits its parent's peak
     for count in (2, 8, 32):
@@ -93,5 +107,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, server(RIG, "--display", "none") as (address, _):
         write_files(Path(folder))
         print_header("Route", "ms")
-        for name, elapsed_ms in routes(Path(folder), address):
+        for name, elapsed_ms in [*routes(Path(folder), address), *encrypted(Path(folder))]:
             print_row(name, f"{elapsed_ms:.{int(elapsed_ms < 50)}f}")

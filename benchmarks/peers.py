@@ -3,15 +3,17 @@
 usage: python benchmarks/peers.py FOLDER   (of pictures; with the `peers` extra)
 """
 
+import contextlib
+import logging
 import math
 import sys
+import tempfile
 import time
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import odak.learn.wave as odak_wave
 import torch
 from common import amplitudes, elapsed_ms, print_header, print_row, rig_of
 from slmsuite.hardware.slms.simulated import SimulatedSLM
@@ -27,8 +29,11 @@ from holoserve.optics.propagation import padded_shape
 from holoserve.pipeline import Pipeline
 from holoserve.pipeline.evaluation.comparison import field_for
 
+with contextlib.chdir(tempfile.gettempdir()):  # it leaves a log where it is imported
+    import odak.learn.wave as odak_wave
+
 SIZES = ((512, 512), (1272, 1024), (1920, 1080), (3840, 2160))
-DISTANCE_MM, TURNS, MOST_ITERATIONS = 10, 9, 60
+DISTANCE_MM, TURNS, MOST_ITERATIONS = 10, 9, 25
 
 
 def race(ours, peers):
@@ -44,7 +49,7 @@ def race(ours, peers):
             break
     own_ms, *others_ms = np.median(times, axis=0)
     return {
-        name: f"{own_ms:.3g} / {ms:.{3 + (ms > 999)}g} = {ms / own_ms:.1f}x"
+        name: f"{own_ms:.3g} / {ms:.{3 + (ms > 999) + (ms > 9999)}g} = {ms / own_ms:.1f}x"
         for name, ms in zip(peers, others_ms, strict=True)
     }
 
@@ -180,6 +185,7 @@ def far_field(rig, amplitude, _):
 
 def main(folder):
     warnings.simplefilter("ignore")  # slmsuite would like powers of 2
+    logging.disable(logging.INFO)
     table = {}
     for width, height in SIZES:
         amplitude, rig = amplitudes(folder, (height, width))[-1].contiguous(), rig_of(width, height)

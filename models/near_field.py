@@ -31,7 +31,7 @@ class NearFieldEncoder:
         self._ideal = Quantiser.ideal(passes.device)
 
     def from_picture(self, light: Tensor, layers: Layers) -> Target:
-        amplitudes = fit(light, self.field_shape).sqrt_().expand(len(self._lasers), -1, -1)
+        amplitudes = self._passes.root_(fit(light, self.field_shape)).expand(len(self._lasers), -1, -1)
         index = None if layers.index is None else fit(layers.index[None], self.field_shape, blend=False)[0]
         fields = self._spare_fields()
         for field, amplitude, laser in zip(fields, amplitudes, self._lasers, strict=True):

@@ -78,7 +78,7 @@ class FrameChecker:
             field = (array.to(torch.complex64) if array.is_complex() else self.passes.from_halves(array)).view(wanted)
             peaks = self.passes.row_peaks(field)
             return Frame(kind, field, scale, peaks=peaks, peak=peaks.max().to("cpu", non_blocking=True))
-        if kind == "phase":
+        if kind == "phase" and not self.passes.all_finite(array):
             _finite_range(array.view(wanted), "phase")
         return Frame(kind, (self._levels(array) if kind == "levels" else array).view(wanted))
 

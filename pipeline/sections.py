@@ -117,7 +117,7 @@ class StatedResponse(Section, frozen=True, omit_defaults=True):
 
     max_phase_pi: Annotated[float, Meta(ge=LEAST_STROKE / math.pi, le=MOST_STROKE / math.pi)] | None = None
     two_pi_level: Annotated[float, Meta(gt=0)] | None = None
-    rows: tuple[tuple[int, Number], ...] | None = None
+    rows: tuple[tuple[Annotated[int, Meta(ge=0, le=2**16)], Number], ...] | None = None
 
     def __post_init__(self) -> None:
         if msgspec.structs.astuple(self).count(None) < 2:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,13 @@ def as_array(values: Any, kind: Kind) -> NDArray[Any]:
     return np.asarray(in_known_width(values, kind).numpy(force=True) if hasattr(values, "detach") else values)
 
 
+@lru_cache  # NumPy spells it out anew each time, which a small frame notices
+def _name_of(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
 def dtype_name(array: Any) -> str:
-    return array.dtype.name if isinstance(array, np.ndarray) else str(array.dtype).removeprefix("torch.")
+    return _name_of(array.dtype)
 
 
 def value_shape(kind: Kind, array: Any) -> tuple[int, ...]:

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import socket
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,10 +15,11 @@ from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import MAX_ARRAY_BYTES, MAX_HEADER_BYTES, AnyRequest, Blank, decode_request, request_id
 from holoserve.server.access import Access
 from holoserve.server.connections import Connections
+from holoserve.server.inbox import Inbox
+from holoserve.server.unread import UnreadArrays
 
 POLL_MS = 200
 MAX_WAITING = 256  # requests of one client; and replies that it hasn't read, after which ZeroMQ drops them
-UNREAD_BYTES = 256 * 2**20  # of arrays, for all clients together
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,9 @@ class Message:
     received_at: float
 
 
+Handler = Callable[[Message], Reply | Pending]
+
+
 @dataclass
 class _Caller:
     envelope: list[bytes]
@@ -59,26 +62,25 @@ class Endpoint:
         self._bell, self._ear = socket.socketpair()
         self._bell.setblocking(False)
         self._pending: list[tuple[_Caller, Pending]] = []
-        self._unread: list[tuple[bytes, int, zmq.MessageTracker]] = []  # to whom, and how many bytes
+        self._inbox, self._unread = Inbox(self._socket), UnreadArrays()
 
     def wake(self) -> None:
         """From any thread: have the pending replies looked at again."""
         with contextlib.suppress(OSError):  # full means already awake; closed means stopped
             self._bell.send(b"!")
 
-    def run(
-        self, handle: Callable[[Message], Reply | Pending], part: Callable[[bytes], None], stop: threading.Event
-    ) -> None:
+    def run(self, handle: Handler, part: Callable[[bytes], None], stop: threading.Event) -> None:
         poller = zmq.Poller()
         poller.register(self._socket, zmq.POLLIN)
         poller.register(self._ear.fileno(), zmq.POLLIN)
         poller.register(self._connections.monitor, zmq.POLLIN)
         while not stop.is_set():
-            ready = dict(poller.poll(self._answer_pending()))
+            due_ms = self._answer_pending()
+            ready = dict(poller.poll(0 if self._inbox.waiting else due_ms))
             if self._ear.fileno() in ready:
                 self._ear.recv(4096)
-            if self._socket in ready:
-                self._receive(handle)
+            for message, received_at in self._inbox.due():
+                self._receive(message, received_at, handle)
             for client in self._connections.departed():
                 part(client)
         self._answer_pending()
@@ -90,9 +92,8 @@ class Endpoint:
         self._bell.close()
         self._ear.close()
 
-    def _receive(self, handle: Callable[[Message], Reply | Pending]) -> None:
-        client, *frames = self._socket.recv_multipart(copy=False)
-        received_at = time.perf_counter()
+    def _receive(self, message: list[zmq.Frame], received_at: float, handle: Handler) -> None:
+        client, *frames = message
         self._connections.heard(client.bytes, frames[-1].get(zmq.SRCFD))
         # REQ puts an empty part before the header, and with ZMQ_REQ_CORRELATE a four-byte number before that.
         lengths = [len(frame) for frame in frames[: min(2, len(frames) - 1)]]
@@ -116,15 +117,6 @@ class Endpoint:
         if sum(caller.envelope[0] == client for caller, _ in self._pending) >= MAX_WAITING:
             raise HoloserveError("busy", f"This client has {MAX_WAITING} requests waiting. Wait for their replies.")
 
-    def _tracked(self, client: bytes, arrays: Sequence[Any]) -> list[zmq.Frame]:
-        """ZeroMQ counts only messages, so a client that asks for snapshots and never reads would fill the memory."""
-        self._unread = unread = [one for one in self._unread if not one[2].done]
-        if any(one[0] == client for one in unread) and sum(one[1] for one in unread) > UNREAD_BYTES:
-            raise HoloserveError("busy", "This client has not read the arrays that it asked for. Read those first.")
-        frames = [zmq.Frame(array, track=True, copy=False) for array in arrays]
-        unread += [(client, len(frame), frame.tracker) for frame in frames if frame.tracker]
-        return frames
-
     def _answer_pending(self) -> int:
         """Send the replies that are due, and return the milliseconds until the next may be."""
         delays = [self._attempt(caller, pending) for caller, pending in self._pending]
@@ -137,11 +129,8 @@ class Endpoint:
             outcome = step()
             if not isinstance(outcome, Reply):
                 return outcome
-            self._send(
-                caller,
-                {"ok": True, **outcome.fields},
-                outcome.parts and self._tracked(caller.envelope[0], outcome.parts),
-            )
+            parts = outcome.parts and self._unread.add(caller.envelope[0], outcome.parts)
+            self._send(caller, {"ok": True, **outcome.fields}, parts)
         except HoloserveError as error:
             self._refuse(caller, error)
         except Exception as error:  # one request must not take the panel down

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Receipt, State
 
@@ -29,6 +27,10 @@ class Entry:
     error: HoloserveError | None = None
     settles_at: float | None = None
     replaced_at: float | None = None
+
+
+def _rank(ranked: list[float], share: float) -> float:
+    return round(ranked[round(share * (len(ranked) - 1))], 3)
 
 
 class Ledger:
@@ -118,7 +120,7 @@ class Ledger:
         with self._lock:
             frames = {state: self._counts[state] for state in ("accepted", "presented", "superseded", "failed")}
             frames["in_flight"] = self._in_flight()
-            timings = {stage: list(recent) for stage, recent in self._timings.items()}
+            timings = {stage: sorted(recent) for stage, recent in self._timings.items()}
             presented_at = list(self._presented_at)
         now = time.perf_counter()
         recent = [moment for moment in presented_at if now - moment < RATE_WINDOW_S]
@@ -128,7 +130,6 @@ class Ledger:
             "frames": frames,
             "fps": round((len(recent) - 1) / (recent[-1] - recent[0]), 2) if len(recent) > 1 else 0.0,
             "timing_ms": {
-                stage: dict(zip(("p50", "p99"), np.percentile(values, (50, 99)).round(3).tolist(), strict=True))
-                for stage, values in timings.items()
+                stage: {"p50": _rank(ranked, 0.5), "p99": _rank(ranked, 0.99)} for stage, ranked in timings.items()
             },
         }

@@ -56,6 +56,11 @@ def store_light(passes, shape):
 
 def store_radians(passes, shape):
     agree(passes.store_radians, DEFINED.store_radians, passes.device, shape, 900 * field_for(shape).real.double())
+    agree(passes.store_radians, DEFINED.store_radians, passes.device, shape, 900 * field_for(shape).real)
+    for dtype, odd in product((torch.float32, torch.float64), (-3e38, math.nan, -math.nan, math.inf, -math.inf)):
+        radians = field_for(shape).real.to(passes.device, dtype, copy=True).contiguous()
+        radians[-2, -3] = odd
+        assert passes.all_finite(radians) == math.isfinite(odd)
 
 
 def planes_in_and_out(passes, shape):

@@ -34,7 +34,7 @@ from holoserve.clients import Client
 from holoserve.models.networks.onnx_model import WEIGHTS
 from holoserve.models.passes import kernel_cache, parallel
 from holoserve.protocol.errors import HoloserveError
-from holoserve.server import endpoint
+from holoserve.server import unread
 from holoserve.server.server import Server
 
 SHAPE = (3, 120, 200)
@@ -98,7 +98,7 @@ def test_a_connection_that_breaks_inside_a_frame_shows_none_of_it(address, clien
 
 
 def test_a_client_that_never_reads_holds_bounded_memory_and_stops_nobody(monkeypatch):
-    monkeypatch.setattr(endpoint, "UNREAD_BYTES", 2**25)
+    monkeypatch.setattr(unread, "UNREAD_BYTES", 2**25)
     levels, process = random_levels((3, 1000, 1000)), psutil.Process()
     with serving(make_pipeline(levels.shape)) as address, Client(address) as client, dealer(address, rcvhwm=1) as deaf:
         client.show_levels(levels)

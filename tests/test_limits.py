@@ -1,7 +1,9 @@
 """The stated limits, and many clients at once."""
 
+import json
 import sys
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -20,6 +22,7 @@ from holoserve.server.endpoint import MAX_WAITING
 
 SHAPE = (3, 120, 200)
 SHOW = {"op": "show", "kind": "levels", "shape": SHAPE, "dtype": "uint8"}
+STATUS = b'{"v": 1, "op": "status"}'
 PAST_THE_LIMITS = [
     ({"op": "status", "id": "x" * 2**16}, "too_large"),
     (SHOW | {"kind": "field", "dtype": "complex64", "shape": [3, 2**14, 2**14]}, "too_large"),
@@ -120,3 +123,19 @@ def test_clients_that_come_and_go_leave_no_descriptor_or_thread(address):
     for _ in range(2 * MAX_CLIENTS):
         visit()
     eventually(lambda: process.num_fds() <= before[0] and process.num_threads() <= before[1], timeout_s=10)
+
+
+def test_status_goes_ahead_of_other_clients_frames_but_not_of_its_own(address, pipeline):
+    check, entered, opened = pipeline.check, threading.Event(), threading.Event()
+    pipeline.check = lambda *given, **options: entered.set() or (opened.wait(30) and check(*given, **options))
+    with ExitStack() as stack:
+        first, second, asker = (stack.enter_context(dealer(address)) for _ in range(3))
+        frame = [json.dumps({"v": 1, "wait": "accepted"} | SHOW).encode(), bytes(72_000)]
+        first.send_multipart(frame)
+        assert entered.wait(10)
+        for sender, message in [(second, frame), (asker, [STATUS]), (second, [STATUS])]:
+            sender.send_multipart(message)
+            time.sleep(0.1)
+        opened.set()
+        assert asker.recv_json()["frames"]["accepted"] == 1
+        assert second.recv_json()["frame"] == second.recv_json()["frames"]["accepted"] == 2

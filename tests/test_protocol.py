@@ -66,6 +66,12 @@ BAD_MESSAGES = [
     (SHOW, [], "wrong_size", "72000"),
     (SHOW, [bytes(71_999)], "wrong_size", "71999"),
     (SHOW, [LEVELS, b"x"], "wrong_size", "72001"),
+    (
+        {"v": 1, "op": "configure", "rig": {"calibration": {"lut": [{"rows": [[10**400, 0]] * 2}] * 3}}},
+        [],
+        "bad_rig",
+        "rows",
+    ),
     (SHOW | {"slot": "../../etc/passwd"}, [], "unknown_slot", "Lease"),
 ]
 

@@ -54,8 +54,9 @@ def test_a_thousand_settled_captures_on_a_lagging_bench_are_never_stale():
     patterns = [np.tile(np.repeat([0, 110], width), (1, 64, 64))[..., :64].astype(np.uint8) for width in (4, 8, 64)]
     with serving(pipeline_of((1, 64, 64), slm={"settle_ms": 13}), bench=bench) as address, Client(address) as client:
 
-        def stale(count, wait):
+        def stale(count, wait, pause_s=0):
             for index in itertools.islice(itertools.cycle(range(3)), count):
+                time.sleep(pause_s)
                 assert client.show_levels(patterns[index], wait).state == wait
                 yield np.abs(client.capture(exposure=5) - references[index]).max() > 25
 
@@ -64,7 +65,8 @@ def test_a_thousand_settled_captures_on_a_lagging_bench_are_never_stale():
         ]
         with client.hold():
             assert sum(stale(1000, "settled")) == 0
-            assert sum(stale(60, "presented")) > 30  # the lag is real
+            # The lag is real. With no pause, it could span a whole round of patterns and so pass for none.
+            assert sum(stale(60, "presented", pause_s=0.013)) > 30
 
 
 def test_a_hold_keeps_others_off_and_only_blank_overrules_it(client, address):

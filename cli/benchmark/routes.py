@@ -33,7 +33,9 @@ class Routes:
             yield from self._served(unseen, "--display", "none")
         if "window" in routes:
             with virtual_screen(self.rig) if screen is None else contextlib.nullcontext() as display:
-                yield from self._served(["window"], "--display", "slm", "--screen", screen or "0", display=display)
+                yield from self._served(
+                    ["window"], "--display", "slm", "--screen", "0" if display else str(screen), display=display
+                )
 
     def _in_library(self, route: str) -> Rows:
         backend = "eager" if route == "eager" else self.backend

@@ -83,6 +83,12 @@ class CpuPasses(Passes):
         over_rows(cpu_kernels.linear_rows, light.shape, codes, table, light)
         return torch.from_numpy(light)
 
+    def root_(self, light: Tensor) -> Tensor:
+        """torch's own threads would go on spinning, on the cores that the next pass needs."""
+        planes = light.numpy()
+        over_rows(lambda first, last: np.sqrt(part := planes[:, first:last], out=part), planes.shape, cheap=True)
+        return light
+
     def propagate(self, field: Tensor, beam: Beam, distance_mm: float, out: Tensor) -> None:
         shape = field.shape[0], field.shape[1]
         self.carry(field, Trip(padded_shape(shape, beam, distance_mm), shape, beam, distance_mm), out)
@@ -128,23 +134,24 @@ class CpuPasses(Passes):
 
         return refine
 
+    def all_finite(self, radians: Tensor) -> bool:
+        bits = radians.numpy().view(f"u{radians.element_size()}").reshape(-1, radians.shape[-1])
+        largest = np.empty(len(bits), bits.dtype)
+        over_rows(cpu_kernels.magnitude_rows, bits.shape, bits, largest, cheap=True)
+        return bool(np.isfinite(largest.view(radians.numpy().dtype)).all())
+
     def row_peaks(self, field: Tensor) -> Tensor:
         peaks = np.empty(field.shape[:2], np.uint32)
-        over_rows(cpu_kernels.peak_rows, field.shape, field.numpy(), peaks)
-        return torch.from_numpy(peaks.view(np.float32)).sqrt_()
+        over_rows(cpu_kernels.peak_rows, field.shape, field.numpy(), peaks, cheap=True)
+        return torch.from_numpy(np.sqrt(peaks.view(np.float32)))
 
     def store_radians(self, radians: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        over_rows(cpu_kernels.radian_rows, levels.shape, radians.numpy(), as_calibration(quantiser), levels.numpy())
+        arguments = radians.numpy(), as_calibration(quantiser), levels.numpy()
+        over_rows(cpu_kernels.radian_rows, levels.shape, *arguments, cheap=True)
 
     def store_light(self, light: Tensor, carrier: Tensor, quantiser: Quantiser, levels: Tensor) -> None:
-        over_rows(
-            cpu_kernels.light_rows,
-            levels.shape,
-            light.numpy(),
-            carrier.numpy(),
-            as_calibration(quantiser),
-            levels.numpy(),
-        )
+        arguments = light.numpy(), carrier.numpy(), as_calibration(quantiser), levels.numpy()
+        over_rows(cpu_kernels.light_rows, levels.shape, *arguments)
 
     def store_emphasised(self, slices: Tensor, crosstalk: Crosstalk, table: Tensor, levels: Tensor) -> None:
         arguments = slices.numpy(), pixels.emphasis_arguments(crosstalk), table.numpy(), levels.numpy()

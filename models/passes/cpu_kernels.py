@@ -28,6 +28,18 @@ def peak_rows(first: int, last: int, field: Field, peaks: NDArray[np.uint32]) ->
 
 
 @kernel
+def magnitude_rows(first: int, last: int, bits: NDArray[Any], largest: NDArray[Any]) -> None:
+    """The same for the bits of real values, less their sign."""
+    unsigned = bits.dtype.type
+    magnitude = unsigned(np.iinfo(bits.dtype).max >> 1)
+    for y in range(first, last):
+        row, peak = bits[y], unsigned(0)
+        for x in range(len(row)):
+            peak = max(peak, unsigned(row[x] & magnitude))
+        largest[y] = peak
+
+
+@kernel
 def radian_rows(first: int, last: int, radians: NDArray[Any], calibration: Calibration, levels: Levels) -> None:
     steps = np.empty(levels.shape[1], np.int32)
     for y in range(first, last):

@@ -55,6 +55,9 @@ class Passes:
     def linear_light(self, picture: Tensor, lasers: int) -> Tensor:
         return linear_light(picture, lasers)
 
+    def root_(self, light: Tensor) -> Tensor:
+        return light.sqrt_()
+
     def propagate(self, field: Tensor, beam: Beam, distance_mm: float, out: Tensor) -> None:
         out.copy_(propagate(field, beam, distance_mm))
 
@@ -63,6 +66,9 @@ class Passes:
 
     def cover_(self, field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None:
         cover_(field, amplitude, index, layer)
+
+    def all_finite(self, radians: Tensor) -> bool:
+        return bool(torch.stack(radians.aminmax()).isfinite().all())
 
     def row_peaks(self, field: Tensor) -> Tensor:
         """The largest amplitude in each row of a (C, H, W) field: not finite if any value in that row isn't."""

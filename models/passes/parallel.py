@@ -17,7 +17,7 @@ import psutil
 from holoserve.models.passes.kernel_cache import keep_between_runs
 
 WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-PIXELS_A_JOB = 200_000  # less isn't worth waking a thread for
+PIXELS_A_JOB = 100_000  # less isn't worth waking a thread for
 PIXELS_A_BLOCK = 1_000_000  # narrower blocks of columns would have the cores fight over their edges
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -54,6 +54,9 @@ def _libc() -> ctypes.PyDLL:
 
 def run_jobs(job: Callable[[int], object], count: int) -> None:
     """Call job(0) to job(count - 1). Threads take the next one as they come free, so a busy core holds up little."""
+    if count == 1:
+        job(0)
+        return
     indices = iter(range(count))
 
     def work() -> None:
@@ -62,8 +65,7 @@ def run_jobs(job: Callable[[int], object], count: int) -> None:
 
     if not hasattr(_local, "helpers"):
         _local.helpers = _Helpers()
-    if count > 1:
-        _local.helpers.keep_off_this_core()
+    _local.helpers.keep_off_this_core()
     helping = [_local.helpers.pool.submit(work) for _ in range(min(WORKERS, count) - 1)]
     try:
         work()
@@ -74,16 +76,21 @@ def run_jobs(job: Callable[[int], object], count: int) -> None:
         helper.result()
 
 
-def over_rows(row_kernel: Callable[..., None], shape: tuple[int, ...], *arguments: object) -> None:
-    """Call row_kernel(first, last, *arguments) on bands that cover the rows of a (..., H, W) array."""
+def over_rows(
+    row_kernel: Callable[..., object], shape: tuple[int, ...], *arguments: object, cheap: bool = False
+) -> None:
+    """Call row_kernel(first, last, *arguments) on bands of the rows of a (..., H, W) array.
+
+    A `cheap` kernel does little more than read or write, so it takes more pixels to be worth sharing.
+    """
     rows = shape[-2]
-    count = max(1, min(rows * shape[-1] // PIXELS_A_JOB, 4 * WORKERS))
+    count = max(1, min(math.prod(shape) // (PIXELS_A_JOB * (5 if cheap else 1)), 4 * WORKERS))
     run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
 
 
 def over_blocks(job: Callable[[int, int], None], lines: int, line_pixels: int) -> None:
     """Call job(first, last) on blocks of lines that are small enough to stay in the cache from one step to the next."""
     pixels = lines * line_pixels
-    count = WORKERS * math.ceil(pixels / PIXELS_A_BLOCK / WORKERS) if pixels > PIXELS_A_JOB // 2 else 1
+    count = WORKERS * math.ceil(pixels / PIXELS_A_BLOCK / WORKERS) if pixels > PIXELS_A_JOB else 1
     size = 8 * math.ceil(lines / count / 8)  # whole vectors of lines, which the FFT takes together
     run_jobs(lambda block: job(block * size, min(lines, (block + 1) * size)), math.ceil(lines / size))

@@ -60,8 +60,9 @@ def phasor(turns: float) -> Pair:
 
 @kernel
 def radian_steps(radians: float) -> np.int32:
-    turns = radians * (1 / math.tau)
-    return np.int32((turns - np.floor(turns)) * TURN)
+    """In the input's own precision."""
+    turns = radians * type(radians)(1 / math.tau)
+    return np.int32((turns - np.floor(turns)) * type(radians)(TURN))
 
 
 @kernel
