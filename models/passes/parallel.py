@@ -17,7 +17,7 @@ import psutil
 from holoserve.models.passes.kernel_cache import keep_between_runs
 
 WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-PIXELS_A_JOB = 100_000  # less isn't worth waking a thread for
+PIXELS_A_JOB, CHEAP_PIXELS_A_JOB = 100_000, 1_000_000  # less isn't worth waking a thread for
 PIXELS_A_BLOCK = 1_000_000  # narrower blocks of columns would have the cores fight over their edges
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -84,7 +84,7 @@ def over_rows(
     A `cheap` kernel does little more than read or write, so it takes more pixels to be worth sharing.
     """
     rows = shape[-2]
-    count = max(1, min(math.prod(shape) // (PIXELS_A_JOB * (5 if cheap else 1)), 4 * WORKERS))
+    count = max(1, min(math.prod(shape) // (CHEAP_PIXELS_A_JOB if cheap else PIXELS_A_JOB), 4 * WORKERS))
     run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
 
 
