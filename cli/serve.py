@@ -3,15 +3,17 @@
 import signal
 from argparse import Namespace
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from holoserve.calibration.bench import Bench
-from holoserve.pipeline import Pipeline, load_rig
 from holoserve.protocol.keys import ServerKey
 from holoserve.server.access import Access
-from holoserve.server.server import Server
+from holoserve.server.displays.viewer_process import start_viewer_early
+
+if TYPE_CHECKING:
+    from holoserve.server.server import Server
 
 
-def run_until_signal(server: Server, on_ready: Callable[[str], None]) -> None:
+def run_until_signal(server: "Server", on_ready: Callable[[str], None]) -> None:
     def stop(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one doesn't wait for the frame in hand
         server.stop()
@@ -23,6 +25,12 @@ def run_until_signal(server: Server, on_ready: Callable[[str], None]) -> None:
 
 def serve(options: Namespace) -> None:
     access = Access(options.key and ServerKey.read(options.key), options.trusted_network)
+    if options.display == "mock":
+        start_viewer_early()
+    from holoserve.calibration.bench import Bench
+    from holoserve.pipeline import Pipeline, load_rig
+    from holoserve.server.server import Server
+
     pipeline = Pipeline(options.rig and load_rig(options.rig), options.backend)
     lasers, rows, columns = pipeline.rig.shape
     colours, encoder = "RGB" if lasers == 3 else "mono", pipeline.rig.encoder.name

@@ -29,6 +29,7 @@ def _announcing(command: list[str], pattern: str, display: str | None = None) ->
             yield said[1], process.pid
         finally:
             process.terminate()
+            process.wait()  # with its output still open
 
 
 @contextlib.contextmanager

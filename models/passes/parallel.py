@@ -1,20 +1,15 @@
 """Sharing per-pixel work between the cores."""
 
-import contextlib
-import ctypes
 import math
-import os
-import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import psutil
 
 from holoserve.models.passes.kernel_cache import keep_between_runs
+from holoserve.protocol.helpers import Helpers
 
 WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 PIXELS_A_JOB, CHEAP_PIXELS_A_JOB = 100_000, 1_000_000  # less isn't worth waking a thread for
@@ -34,46 +29,14 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
-class _Helpers:
-    def __init__(self) -> None:
-        self._thread_ids = ids = list[int]()  # the threads must not refer to the pool, or it would never end
-        self.pool = ThreadPoolExecutor(WORKERS, "holoserve-pixels", lambda: ids.append(threading.get_native_id()))
-
-    def keep_off_this_core(self) -> None:
-        """After a rest, Linux often wakes a thread on its waker's core, and leaves the other cores idle."""
-        if sys.platform == "linux" and (others := os.sched_getaffinity(0) - {_libc().sched_getcpu()}):
-            with contextlib.suppress(OSError):  # some sandboxes refuse
-                for thread_id in self._thread_ids:
-                    os.sched_setaffinity(thread_id, others)
-
-
-@cache
-def _libc() -> ctypes.PyDLL:
-    return ctypes.PyDLL(None)
-
-
 def run_jobs(job: Callable[[int], object], count: int) -> None:
-    """Call job(0) to job(count - 1). Threads take the next one as they come free, so a busy core holds up little."""
+    """Call job(0) to job(count - 1), on all cores."""
     if count == 1:
         job(0)
         return
-    indices = iter(range(count))
-
-    def work() -> None:
-        for index in indices:
-            job(index)
-
     if not hasattr(_local, "helpers"):
-        _local.helpers = _Helpers()
-    _local.helpers.keep_off_this_core()
-    helping = [_local.helpers.pool.submit(work) for _ in range(min(WORKERS, count) - 1)]
-    try:
-        work()
-    finally:
-        started = [helper for helper in helping if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        _local.helpers = Helpers(WORKERS)
+    _local.helpers.run(job, count)
 
 
 def over_rows(

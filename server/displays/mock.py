@@ -1,6 +1,5 @@
 """A simulated panel. Its window and simulation live in a process of low priority, off the frames' path."""
 
-import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,8 @@ from holoserve.pipeline import Rig
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.display import Display, Statistics
-from holoserve.server.displays.viewer import Update, describe_stream, run_viewer
+from holoserve.server.displays.viewer import Update, describe_stream
+from holoserve.server.displays.viewer_process import start_viewer
 
 CAPTION_EVERY_S = 0.5
 
@@ -19,14 +19,11 @@ CAPTION_EVERY_S = 0.5
 class MockDisplay(Display):
     def __init__(self, screen: str | None, rig: Rig, black: Tensor) -> None:
         super().__init__(screen, rig, black)
-        context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
-        self._viewer = context.Process(target=run_viewer, args=[far_end], daemon=True)
-        self._viewer.start()
-        far_end.close()
+        self._viewer, self._pipe = start_viewer()
         try:
+            self._pipe.send("open")
             fault = self._pipe.recv()
-        except EOFError:
+        except (EOFError, ConnectionError):
             fault = HoloserveError("no_screen", "The mock window failed to open. Use --display none to do without.")
         if fault:
             raise fault

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import signal
 import sys
 import time
 from dataclasses import dataclass
@@ -116,14 +115,14 @@ def yield_to_the_server() -> None:
 
 
 def run_viewer(pipe: Connection) -> None:
-    """Send None once the window is open, or the error; then ask for each update."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches this process too; the server ends it
+    """When asked, open the window and send None, or the error; then ask for each update."""
     yield_to_the_server()
-    try:
-        viewer = Viewer("holoserve mock")
-    except HoloserveError as error:
-        pipe.send(error)
-        return
     with contextlib.suppress(EOFError, OSError):  # the server is gone
+        pipe.recv()
+        try:
+            viewer = Viewer("holoserve mock")
+        except HoloserveError as error:
+            pipe.send(error)
+            return
         pipe.send(None)
         viewer.run(pipe)
