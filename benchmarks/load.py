@@ -19,7 +19,7 @@ from holoserve.cli.benchmark.processes import server
 from holoserve.clients import Client
 from holoserve.pipeline import Pipeline
 
-CLIENTS, OVERLOAD, OVERLOAD_S = 8, 16, 7  # they aim past ten times, since those on TCP fall behind
+CLIENTS, OVERLOAD, OVERLOAD_S = 8, 14, 7  # they aim past ten times, since those on TCP fall behind
 FRAMES_A_CLIENT = 500
 
 

@@ -115,7 +115,7 @@ def picture(rig, amplitude, signs):
         f"PyTorch, {name}": partial(plain, {beam: plain_transfer(grids(rig, beam)[name], beam) for beam in rig.beams})
         for name in grids(rig, rig.beams[0])
     }
-    peers |= {"odak's `shift_w_double_phase`": odak} if rig.slm.width < 3000 else {}  # at 4K it needs over 10 GB
+    peers |= {"odak's `shift_w_double_phase`": odak} if rig.slm.width < 3000 else {}  # it is slow enough at 1080p
     yield "Picture to double phase, RGB", race(partial(pipeline.encode, "image", srgb), peers)
 
 
