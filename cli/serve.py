@@ -1,7 +1,5 @@
 """holoserve serve."""
 
-import ctypes
-import platform
 import signal
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,15 +11,6 @@ from holoserve.server.displays.viewer_process import start_viewer_early
 
 if TYPE_CHECKING:
     from holoserve.server.server import Server
-
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
-
-
-def _keep_freed_memory() -> None:
-    """ZeroMQ allocates every frame afresh, and glibc would hand those pages back each time, which slows TCP."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, nbytes in ((M_TRIM_THRESHOLD, 2**27), (M_TOP_PAD, 2**26), (M_MMAP_THRESHOLD, 2**25)):
-            ctypes.CDLL(None).mallopt(option, nbytes)
 
 
 def run_until_signal(server: "Server", on_ready: Callable[[str], None]) -> None:
@@ -51,7 +40,6 @@ def serve(options: Namespace) -> None:
     bench = None if options.bench is None else Bench(rig.panel, rig.slm.wavelengths_nm, rig.level_count, options.bench)
     places = options.bind, access, options.events, options.rig and options.rig.absolute()
     server = Server(pipeline, options.display, options.screen, *places, bench)
-    _keep_freed_memory()
     run_until_signal(
         server, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)
     )
