@@ -6,7 +6,7 @@ import tomllib
 from argparse import Namespace
 from typing import Any
 
-from holoserve.cli.parser import PATTERN_OPTIONS
+from holoserve.cli.parser.remote import PATTERN_OPTIONS
 from holoserve.clients import Client, HoloserveError
 
 

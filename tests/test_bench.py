@@ -5,7 +5,7 @@ from helpers import run, write_rig
 from xservers import need, one_monitor
 
 from holoserve.cli.benchmark.timing import missed_refreshes
-from holoserve.cli.parser import BENCH_CHOICES
+from holoserve.cli.parser.bench import BENCH_CHOICES
 
 
 def bench(tmp_path, *arguments, display=None):
