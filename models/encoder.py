@@ -8,8 +8,8 @@ from typing import Protocol
 from torch import Tensor
 
 from holoserve.optics.beam import Beam, Shape
+from holoserve.optics.depth import Layers
 from holoserve.optics.far_field import Support
-from holoserve.optics.layers import Layers
 from holoserve.optics.levels import Quantiser
 from holoserve.optics.panel_model import PanelModel
 

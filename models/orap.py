@@ -16,8 +16,8 @@ from holoserve.models.real_panel.far_field import FarFieldDescent
 from holoserve.models.refinement import refine_far_field_
 from holoserve.models.spare_light import FAINT, Carrier, Mixer, spare_carrier
 from holoserve.optics.beam import phasors
+from holoserve.optics.depth import Layers
 from holoserve.optics.far_field import Support
-from holoserve.optics.layers import Layers
 from holoserve.optics.levels import Output
 from holoserve.optics.pictures import fit
 
@@ -69,8 +69,9 @@ class OrapEncoder:
         self._maskers = [kernels.far_field.masker(support) for support in supports]
 
     def from_picture(self, light: Tensor, layers: Layers) -> Target:
-        channels = zip(light.expand(len(self.supports), -1, -1), self.supports, strict=True)
-        planes = (fit(plane[None], support.shape, self._aspect)[0].sqrt() for plane, support in channels)
+        channels = zip(light.expand(len(self.supports), -1, -1).contiguous(), self.supports, strict=True)
+        root_ = self._kernels.preparing.root_
+        planes = (root_(fit(plane[None], support.shape, self._aspect))[0] for plane, support in channels)
         return [far if by is None else far.mul_(by) for far, by in zip(planes, self._evenings, strict=True)]
 
     def from_field(self, field: Tensor, peaks: Tensor) -> Target:

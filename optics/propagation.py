@@ -3,9 +3,12 @@
 import math
 import threading
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from cachetools import LRUCache, cached
+from numpy.typing import NDArray
 from scipy.fft import next_fast_len
 from torch import Tensor
 
@@ -17,6 +20,20 @@ GUARD_PX = 32  # diffraction reaches a little past the steepest ray
 CACHE_BYTES = 512 * 2**20
 
 
+class Transfer(NamedTuple):
+    """A transfer function as what it takes from each row and each column of the spectrum, for kernels to multiply out.
+
+    A wave's sine is that of its angle to the axis. Here each is squared.
+    """
+
+    down: NDArray[np.complex64]  # the paraxial part, with the beam's offset and the inverse FFT's scale
+    down_sines: NDArray[np.float32]
+    across: NDArray[np.complex64]
+    across_sines: NDArray[np.float32]
+    limits: NDArray[np.float32]  # in each column, the largest of `down_sines` that passes; negative if none does
+    waves: NDArray[np.float32]  # (1,): the distance, in wavelengths
+
+
 @dataclass(frozen=True)
 class PropagationPlan:
     """Through the beam's iris and this much air, for a window of `shape` in the corner of a periodic `grid`."""
@@ -26,16 +43,36 @@ class PropagationPlan:
     beam: Beam
     distance_mm: float
 
-    def waves(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        centred = Beam(self.beam.wavelength_nm, self.beam.pitch_um, self.beam.iris)
-        return _plane_waves(self.grid, self.shape, centred, device)
+    @property
+    def waves(self) -> float:
+        return self.beam.to_pixels(self.distance_mm) / self.beam.wavelength_px
 
-    def shifts(self, device: torch.device) -> list[Tensor]:
-        """The factors of the spectrum's rows and of its columns that move the light by the beam's offset, if any."""
-        if not any(self.beam.offset_px):
-            return []
-        axes = zip(frequencies(self.grid, device), self.beam.offset_px, strict=True)
-        return [phasors((frequency * (-math.tau * offset_px)).float()) for frequency, offset_px in axes]
+    def sines(self) -> list[NDArray[np.float64]]:
+        """Squared, for the spectrum's rows and for its columns."""
+        return [(np.fft.fftfreq(length) * self.beam.wavelength_px) ** 2 for length in self.grid]
+
+    def limits(self) -> NDArray[np.float64]:
+        """As `Transfer` has them. A wave must pass the iris, and not walk so far that it wraps round into the window."""
+        beam, (down, across), distance_px = self.beam, self.sines(), self.beam.to_pixels(self.distance_mm)
+        margins = (max(whole - own, 1e-9) for whole, own in zip(self.grid, self.shape, strict=True))
+        down_room, across_room = (1 + (distance_px / margin) ** 2 for margin in margins)
+        most = np.minimum((1 - across) / down_room, 1 - across * across_room)
+        if beam.iris is not None:
+            most = np.minimum(most, (1 + 1e-12) * (beam.iris / 2 * beam.wavelength_px) ** 2 - across)
+        steps = np.append(-1, down[: len(down) // 2 + 1])
+        return steps[np.searchsorted(steps[1:], most, "right")]
+
+    def shifts(self) -> list[NDArray[np.complex128]]:
+        """The factors of the spectrum's rows and of its columns that move the light by the beam's offset."""
+        axes = zip(self.grid, self.beam.offset_px, strict=True)
+        return [np.exp(-1j * math.tau * offset_px * np.fft.fftfreq(length)) for length, offset_px in axes]
+
+    def transfer(self) -> Transfer:
+        parts: list[Any] = []
+        for sines, shift in zip(self.sines(), self.shifts(), strict=True):
+            paraxial = np.exp(-1j * math.pi * self.waves * sines) * shift / len(sines)
+            parts += [paraxial.astype(np.complex64), sines.astype(np.float32)]
+        return Transfer(*parts, *(np.array(one, np.float32) for one in (self.limits(), [self.waves])))
 
 
 def padded_shape(shape: Shape, beam: Beam, distance_mm: float) -> Shape:
@@ -54,32 +91,23 @@ def _fast_length(least: int) -> int:
     return _fast_length(length + 1) if length % 256 == 0 else length
 
 
-def _cache_cost(tensors: Tensor | tuple[Tensor, ...]) -> int:
-    tensors = tensors if isinstance(tensors, tuple) else (tensors,)
-    return sum(one.nbytes * (1 if one.is_cpu else 8) for one in tensors)  # a GPU has less memory, and soon makes more
-
-
-@cached(LRUCache(CACHE_BYTES, getsizeof=_cache_cost), lock=threading.Lock())
-def _plane_waves(grid: Shape, shape: Shape, beam: Beam, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For one quadrant, as they are even: each wave's turns a pixel, and how far it goes before it wraps round."""
-    fy, fx = frequencies(grid, device)
-    fy, fx = fy[: grid[0] // 2 + 1], fx[:, : grid[1] // 2 + 1]
-    fz = (beam.wavelength_px**-2 - fy**2 - fx**2).clamp(min=0).sqrt()
-    reach_px = fz / torch.maximum(fy.abs() / (grid[0] - shape[0]), fx.abs() / (grid[1] - shape[1]))
-    passes = (fz > 0) if beam.iris is None else (fz > 0) & inside_iris(fy, fx, beam.iris)
-    return fz - 1 / beam.wavelength_px, torch.where(passes, reach_px, -1).float()
+def _cache_cost(tensor: Tensor) -> int:
+    return tensor.nbytes * (1 if tensor.is_cpu else 8)  # a GPU has less memory, and soon makes more
 
 
 def travel_(spectrum: Tensor, plan: PropagationPlan) -> Tensor:
-    """Multiply by exp(+i (kz - k) z), without the waves that are stopped or would wrap round."""
-    (turns, reach_px), distance_px = plan.waves(spectrum.device), plan.beam.to_pixels(plan.distance_mm)
+    """Multiply by exp(+i (kz - k) z), without the waves that are stopped or would wrap round. It is even on each axis."""
+    halves = (one[: len(one) // 2 + 1] for one in (*plan.sines(), plan.limits()))
+    down, across, limits = (torch.from_numpy(one).to(spectrum.device) for one in halves)
+    turns = (1 - down[:, None] - across).clamp_(min=0).sqrt_().sub_(1).mul_(plan.waves)
     # Only the fraction of a turn is rounded to single precision.
-    quadrant = phasors((turns * distance_px).frac_().float().mul_(math.tau)).mul_(reach_px >= abs(distance_px))
+    quadrant = phasors(turns.frac_().float().mul_(math.tau)).mul_(down[:, None] <= limits)
     half = torch.cat([quadrant, quadrant[:, 1 : spectrum.shape[1] - quadrant.shape[1] + 1].flip(1)], 1)
     spectrum[: len(half)] *= half
     spectrum[len(half) :] *= half[1 : len(spectrum) - len(half) + 1].flip(0)
-    for shift in plan.shifts(spectrum.device):
-        spectrum *= shift
+    if any(plan.beam.offset_px):
+        rows, columns = (torch.from_numpy(one).to(spectrum) for one in plan.shifts())
+        spectrum.mul_(rows[:, None]).mul_(columns)
     return spectrum
 
 

@@ -13,14 +13,13 @@ from torch import Tensor
 
 from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import UNSEEN_DISTORTION, Encoder, Target
-from holoserve.models.exposure import SmoothExposure
 from holoserve.optics.levels import Levels, as_levels
 from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.backends import blamed_on, choose_backend
 from holoserve.pipeline.black import choose_blacks
 from holoserve.pipeline.calibrations import Calibrations, knowledge
 from holoserve.pipeline.encoders import ENCODERS, OwnFiles, lasers_of
-from holoserve.pipeline.frames import Frame, Hologram, Options, Reception, Scene, admit
+from holoserve.pipeline.frames import Frame, Hologram, Options, Reception, Scene, Stream, admit
 from holoserve.pipeline.frames.frame import flip_
 from holoserve.pipeline.frames.holograms import LevelsFrame
 from holoserve.pipeline.live_changes import check_live, refuse_paths
@@ -111,7 +110,7 @@ class Pipeline:
             if device.type == "cpu":  # with no panel to protect, a GPU needn't wait for the verdict before it starts
                 frame.confirm()
             cycle = torch.empty(self.cycle_shape(frame), dtype=self.rig.level_dtype, device=device)
-            used = self._fill(frame, cycle, None, lambda: None)
+            used = self._fill(frame, cycle, Stream(), lambda: None)
         frame.confirm()
         self._finite(used)
         return self.backend.for_caller(cycle).squeeze(0)
@@ -126,12 +125,12 @@ class Pipeline:
     def cycle_shape(self, frame: Frame) -> tuple[int, int, int, int]:
         return self.encoder.cycle if isinstance(frame, Scene) else 1, *self.rig.shape
 
-    def render(self, frame: Frame, cycle: Tensor, stream: SmoothExposure | None = None) -> Rendered:
-        """Fill levels of `cycle_shape` from a checked frame. `stream` carries a "smooth" exposure between frames."""
+    def render(self, frame: Frame, cycle: Tensor, stream: Stream | None = None) -> Rendered:
+        """Fill levels of `cycle_shape` from a checked frame. `stream` is that of the client who sent it."""
         backend = self.backend
         with backend.working():
             moments = [backend.now()]
-            used = self._fill(frame, cycle, stream, lambda: moments.append(backend.now()))
+            used = self._fill(frame, cycle, stream or Stream(), lambda: moments.append(backend.now()))
             moments.append(backend.now())
         stages = ("prepare", "encode")[1 - len(moments) :]
         timing_ms = dict(zip(stages, map(backend.elapsed_ms, moments, moments[1:]), strict=True))
@@ -204,17 +203,15 @@ class Pipeline:
             self if brief == self.rig else Pipeline(brief, self.backend, trusted), Pipeline(brief, Backend(), trusted)
         )
 
-    def _fill(
-        self, frame: Frame, cycle: Tensor, stream: SmoothExposure | None, on_prepared: Callable[[], None]
-    ) -> Tensor | None:
+    def _fill(self, frame: Frame, cycle: Tensor, stream: Stream, on_prepared: Callable[[], None]) -> Tensor | None:
         """Queue the work. The full scale used is on the host once it is finished."""
         if isinstance(frame, Hologram):
             frame.store(self.reception, cycle[0], self._fault)
             return None
         assert isinstance(frame, Scene)
-        (target, scale), encode = frame.target(self.reception), self._encode_scaled
+        (target, scale), encode = frame.target(self.reception, stream), self._encode_scaled
         if frame.full_scale == "smooth":
-            follow = (stream or SmoothExposure()).follow
+            follow = stream.exposure.follow
             scale = scale.maximum(follow(lambda before: self._meter([*target, before], cycle[:0]), cycle.device))
         elif isinstance(frame.full_scale, float):
             scale = torch.full((), frame.full_scale, dtype=torch.float64, device=cycle.device)

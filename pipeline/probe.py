@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from holoserve.models.exposure import SmoothExposure
 from holoserve.optics import metrics
 from holoserve.optics.beam import phasors
 from holoserve.optics.iris import through_iris_
 from holoserve.optics.levels import as_levels
 from holoserve.optics.patterns import photo_like_field
-from holoserve.pipeline.frames import Frame, Scene
+from holoserve.pipeline.frames import Frame, Scene, Stream
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Kind
 
@@ -75,6 +74,8 @@ def _pictures(pipeline: "Pipeline") -> Iterator[Probe]:
     if near:
         steps = (torch.arange(rows)[:, None] > rows // 3).int() + (torch.arange(columns) > columns // 2)
         yield Probe("a picture with depth", "image", rgb, {"depth_mm": steps - 1, "bottom_up": True})
+        holed = torch.where(rgb[..., 0] % 16 == 0, math.nan, steps * (1 + 11 * steps))  # its last gap takes an FFT
+        yield Probe("a depth with holes", "image", rgb, {"depth_mm": holed / 2}, False)
         if pipeline.rig.optics.eyepiece_mm:
             dioptres = steps * (1e3 / pipeline.rig.optics.eyepiece_mm**2)
             yield Probe("a depth in dioptres", "image", rgb, {"depth_dioptres": dioptres}, False)
@@ -104,9 +105,9 @@ def _faulty(pipeline: "Pipeline") -> Iterator[Probe]:
 
 def _render(pipeline: "Pipeline", frame: Frame) -> tuple[Tensor, float]:
     """As the second frame of a stream that has brightened, so that all of a "smooth" exposure's reading counts."""
-    stream, device = SmoothExposure(), pipeline.backend.device
+    stream, device = Stream(), pipeline.backend.device
     with pipeline.backend.working():
-        stream.follow(lambda before: before.new_tensor([0.1, 0.1, math.inf]), device)
+        stream.exposure.follow(lambda before: before.new_tensor([0.1, 0.1, math.inf]), device)
         cycle = torch.empty(pipeline.cycle_shape(frame), dtype=pipeline.rig.level_dtype, device=device)
     full_scale = pipeline.render(frame, cycle, stream).full_scale
     return cycle.cpu(), full_scale or 1.0
@@ -114,7 +115,7 @@ def _render(pipeline: "Pipeline", frame: Frame) -> tuple[Tensor, float]:
 
 def _target(pipeline: "Pipeline", frame: Scene) -> list[Tensor]:
     with pipeline.backend.working():
-        target, least = frame.target(pipeline.reception)
+        target, least = frame.target(pipeline.reception, Stream())
         return [part.cpu() for part in (*target, least + 1)]
 
 

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from holoserve.models.exposure import SmoothExposure
 from holoserve.pipeline import Pipeline
-from holoserve.pipeline.frames import Frame
+from holoserve.pipeline.frames import Frame, Stream
 from holoserve.pipeline.pipeline import Rendered
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.presenter import Encoded, Presenter
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 class Job:
     frame: Frame
     pipeline: Pipeline  # the one that it was checked against
-    exposure: SmoothExposure | None = None
+    exposure: Stream | None = None
     release: Callable[[], None] = lambda: None  # frees the memory that the frame lies in
     intact: Callable[[], bool] = lambda: True  # whether that memory has surely been left alone
     queued_at: float = field(default_factory=time.perf_counter)

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import torch
 from physics import field_of, level_distance, scene
+from scipy.fft import next_fast_len
 
 from holoserve.models.kernels.cpu.onnx import encode_with_onnx
 from holoserve.models.kernels.definitions import MAP_ONE, Aim, torch_kernels
@@ -143,7 +144,7 @@ def exposure(kernels, shape):
 
 def propagation(kernels, shape):
     field = field_for(shape)
-    for grid in ((shape[0] + 9, shape[1] + 7), (shape[0] + 30, shape[1] + 40)):
+    for grid in ((shape[0] + 9, shape[1] + 7), tuple(next_fast_len(length + 30) for length in shape)):
         for beam in (Beam(520, 4, 0.6), Beam(638, 8, offset_px=(2.5, -1))):
             for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 900)):
                 for size in (shape, grid):
@@ -154,12 +155,33 @@ def propagation(kernels, shape):
                     assert (ours.cpu() - theirs).abs().max() < 1e-5
 
 
-def occlusion(kernels, shape):
-    theirs, inputs = field_for((shape[0] + 3, shape[1] + 5)), (torch.rand(shape), torch.randint(4, shape).float())
-    ours = theirs.to(kernels.device, copy=True)
-    kernels.preparing.occlude_(ours, *(part.to(kernels.device) for part in inputs), 2)
-    DEFINED.preparing.occlude_(theirs, *inputs, 2)
-    assert torch.equal(ours.cpu(), theirs)
+def layers(kernels, shape):
+    """From darkness and from other light; with no gap, and with more than one pass's worth."""
+    random, amplitude = np.random.default_rng(0), field_for(shape).abs()
+    grid = shape[0] + 5, shape[1] + 9
+    index = (torch.arange(shape[1]) * (7 / shape[1]) + (torch.arange(shape[0])[:, None] % 23 == 0)).floor()
+    for behind, first, reaches in ((grid, 0, (3, 24, 1, 23, 22, 9)), (field_for(grid), 2, (5, 2)), (grid, 0, ())):
+        reaches = reaches[:2] if SIMULATED else reaches
+        gaps = [(random.normal(size=(reach + 1, 2)) @ [1, 1j] / (2 * reach**0.5 + 1)).astype("F") for reach in reaches]
+        given = [one.to(kernels.device) if torch.is_tensor(one) else one for one in (behind, amplitude, index)]
+        theirs = DEFINED.preparing.through_layers(behind, amplitude, index, first, gaps)
+        assert (kernels.preparing.through_layers(*given, first, gaps).cpu() - theirs).abs().max() < 1e-4
+
+
+def depths(kernels, shape):
+    random, device = np.random.default_rng(0), kernels.device
+    depth_mm = torch.from_numpy(random.normal(5, 9, shape).round(random.integers(1, 3)).astype(np.float32))
+    depth_mm[2:5] = depth_mm[0]
+    depth_mm[6, :7] = torch.tensor([3e38, -3e38, 9999, math.inf, -0.0, -math.inf, 1e-40])
+    depth_mm[7], depth_mm[8, :3], depth_mm[9, -1], depth_mm[10, 2:-2], depth_mm[11:, 5] = [math.nan] * 5
+    for channels, dtype, white in (((), "u1", 255), ((3,), "u2", 65535), ((4,), "u1", 255), ((3,), "f4", 1)):
+        picture = torch.from_numpy((random.choice([0, 0, 0.01, 0.7], (*shape, *channels)) * white).astype(dtype))
+        ours = kernels.preparing.depth_counts(depth_mm.to(device), picture.to(device), white)
+        assert torch.equal(ours.cpu(), DEFINED.preparing.depth_counts(depth_mm, picture, white))
+    for depth, has_holes in ((depth_mm, True), (depth_mm.nan_to_num(), False)):
+        borders_mm = torch.tensor([-3, 4.2, 5, 11])
+        ours = kernels.preparing.layer_index(depth.to(device), borders_mm.to(device), has_holes)
+        assert torch.equal(ours.cpu(), DEFINED.preparing.layer_index(depth, borders_mm, has_holes))
 
 
 def linear_light(kernels, shape):
@@ -272,7 +294,8 @@ CHECKS = [
     refinement,
     exposure,
     propagation,
-    occlusion,
+    layers,
+    depths,
     linear_light,
     masking,
     *REAL_PANEL_CHECKS,

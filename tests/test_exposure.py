@@ -4,7 +4,7 @@ import torch
 from helpers import ENCODERS, make_pipeline
 from physics import amplitude_of, behind_iris, far_intensity, field_of, light_of, scene, seen, text
 
-from holoserve.models.exposure import SmoothExposure
+from holoserve.pipeline.frames import Stream
 
 pytestmark = pytest.mark.usefixtures("each_backend")
 
@@ -20,7 +20,7 @@ def render(pipeline, field, full_scale, stream=None, kind="field"):
 
 
 def smoothly(fields):
-    pipeline, stream = make_pipeline(CORNER.shape), SmoothExposure()
+    pipeline, stream = make_pipeline(CORNER.shape), Stream()
     return np.array([render(pipeline, field, "smooth", stream)[0] for field in fields])
 
 
@@ -57,7 +57,7 @@ def test_auto_gives_the_same_bytes_for_the_same_frame(name):
 @pytest.mark.parametrize("name", ENCODERS)
 def test_smooth_lets_a_new_speck_change_the_rest_by_at_most_2_percent_a_frame(name):
     far = name == "orap"
-    pipeline, stream = make_pipeline((3, 384, 512) if far else SHAPE, name, layout="paper"), SmoothExposure()
+    pipeline, stream = make_pipeline((3, 384, 512) if far else SHAPE, name, layout="paper"), Stream()
     rest = []
     for field in [PHOTO, *[with_speck(PHOTO)] * 5]:
         levels = render(pipeline, field, "smooth", stream)[1]
@@ -84,13 +84,13 @@ def test_smooth_follows_a_lone_spot_that_brightens_at_once(name):
     pipeline = make_pipeline((1, 384, 512) if name == "orap" else (1, 192, 256), name, layout="paper")
     radius = np.hypot(*np.ogrid[-70:122, -99:157])[None]
     for spot in (radius < 1, radius < 20, np.exp(-((radius / 3) ** 2)), np.exp(-((radius / 15) ** 2)) + 3e-3):
-        stream = SmoothExposure()
+        stream = Stream()
         before, after = (render(pipeline, spot * gain + 0j, "smooth", stream)[0] for gain in (1, 10))
         assert 8 < after / before < 10.1  # as for a whole scene, its top twentieth is left to follow
 
 
 def test_smooth_still_shields_a_sparse_scene_from_a_speck():
-    pipeline, stream, letters = make_pipeline(SHAPE), SmoothExposure(), amplitude_of(text(192, 256)) + 0j
+    pipeline, stream, letters = make_pipeline(SHAPE), Stream(), amplitude_of(text(192, 256)) + 0j
     assert np.mean(letters.real > 0.1) < 0.05
     before, after = (render(pipeline, field, "smooth", stream)[0] for field in (letters, with_speck(letters)))
     assert after / before < 1.01
@@ -99,7 +99,7 @@ def test_smooth_still_shields_a_sparse_scene_from_a_speck():
 @pytest.mark.parametrize("name", ["dpm", "orap"])
 @pytest.mark.parametrize("full_scale", ["auto", "smooth"])
 def test_a_near_black_picture_is_not_amplified_and_white_dots_are(name, full_scale):
-    pipeline, stream = make_pipeline((1, 96, 128), name, layout="paper"), SmoothExposure()
+    pipeline, stream = make_pipeline((1, 96, 128), name, layout="paper"), Stream()
 
     def shown(picture):
         """The share of the laser in it."""

@@ -11,8 +11,8 @@ from physics import field_of, field_psnr, level_distance, random_levels, scene, 
 from xservers import framebuffer, one_monitor
 
 from holoserve.clients import Client
-from holoserve.models.exposure import SmoothExposure
 from holoserve.pipeline import Pipeline, Rig
+from holoserve.pipeline.frames import Stream
 
 pytestmark = pytest.mark.gpu
 
@@ -71,7 +71,7 @@ def test_a_field_that_is_still_being_computed_is_waited_for():
 
 @pytest.mark.parametrize("name", ["shuffleresnet", "orap"])
 def test_a_warm_frame_takes_no_memory_from_the_driver_and_waits_once(each_gpu_backend, name):
-    pipeline, stream = make_pipeline(SHAPE, name, refine=1), SmoothExposure()
+    pipeline, stream = make_pipeline(SHAPE, name, refine=1), Stream()
     pipeline.warm_up()
     field, cycle = field_of(scene(*pipeline.field_shape[1:])), torch.empty((1, *SHAPE), dtype=torch.uint8).cuda()
     frames = [

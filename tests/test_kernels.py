@@ -35,23 +35,21 @@ each_check = pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__
 
 
 @each_check
-@pytest.mark.parametrize("shape", [(21, 17), (301, 803)])
+@pytest.mark.parametrize("shape", [(21, 17), (42, 26), (301, 803), (297, 780)])
 def test_on_the_cpu(check, shape):
     check(cpu_kernels(CPU), shape)
 
 
 def test_tiles_leave_no_seam_on_many_cores(monkeypatch):
-    monkeypatch.setattr("holoserve.models.kernels.cpu.network.WORKERS", 7)
-    network(cpu_kernels(CPU), (404, 420))
+    monkeypatch.setattr("holoserve.models.kernels.cpu.filtering.WORKERS", 7)
+    network(cpu_kernels(CPU), (404, 720))
     monkeypatch.setattr("holoserve.models.kernels.cpu.onnx.TILE", (50, 70))
     network(cpu_kernels(CPU), (120, 160))
 
 
-@pytest.mark.parametrize("shape", [(23, 480), (19, 483), (13, 963)])
-def test_a_real_panels_strips_and_bands_leave_no_seam(shape, monkeypatch):
-    """The last strip, and every band, is narrower than the filters reach."""
-    monkeypatch.setattr(parallel, "WORKERS", 2)
-    monkeypatch.setattr(parallel, "PIXELS_A_JOB", 1000)
+@pytest.mark.parametrize("shape", [(5, 668), (19, 693), (150, 61)])
+def test_a_real_panels_tiles_leave_no_seam(shape, monkeypatch):
+    monkeypatch.setattr("holoserve.models.kernels.cpu.filtering.WORKERS", 4)
     real_sampler(cpu_kernels(CPU), shape)
     real_network(cpu_kernels(CPU), shape)
 

@@ -1,7 +1,7 @@
 """Each stage's kernels in plain torch. These run on any device, and the fused ones are tested against them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,14 +17,15 @@ from holoserve.models.real_panel.carriers import look_up
 from holoserve.models.refinement import refine_near_field
 from holoserve.models.spare_light import Carrier
 from holoserve.optics.beam import Beam, Shape, phasors
+from holoserve.optics.depth import depth_counts, layer_index
 from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import fresh_field
 from holoserve.optics.iris import passband
-from holoserve.optics.layers import occlude_
+from holoserve.optics.layers import Taps, through_layers
 from holoserve.optics.levels import MID_STROKE, TURN, Output, driven_levels
 from holoserve.optics.panel_model import PanelModel
 from holoserve.optics.pictures import linear_light
-from holoserve.optics.propagation import PropagationPlan, propagate, propagate_into
+from holoserve.optics.propagation import PropagationPlan, padded_shape, propagate_into
 
 # Encodes one laser's (H, W) field, times a gain.
 ChannelEncoder = Callable[[Tensor, Tensor, Output], None]
@@ -91,13 +92,23 @@ class Preparing(Stage):
         return light.sqrt_()
 
     def propagate(self, field: Tensor, beam: Beam, distance_mm: float, out: Tensor) -> None:
-        out.copy_(propagate(field, beam, distance_mm))
+        shape = field.shape[0], field.shape[1]
+        plan = PropagationPlan(padded_shape(shape, beam, distance_mm), shape, beam, distance_mm)
+        self.propagate_into(field, plan, out)
 
     def propagate_into(self, field: Tensor, plan: PropagationPlan, out: Tensor) -> None:
         propagate_into(field, plan, out)
 
-    def occlude_(self, field: Tensor, amplitude: Tensor, index: Tensor, layer: int) -> None:
-        occlude_(field, amplitude, index, layer)
+    def depth_counts(self, depth_mm: Tensor, picture: Tensor, white: float) -> Tensor:
+        return depth_counts(depth_mm, picture, white)
+
+    def layer_index(self, depth_mm: Tensor, borders_mm: Tensor, has_holes: bool) -> Tensor:
+        return layer_index(depth_mm, borders_mm, has_holes)
+
+    def through_layers(
+        self, behind: Tensor | Shape, amplitude: Tensor, index: Tensor, layer: int, gaps: Sequence[Taps]
+    ) -> Tensor:
+        return through_layers(behind, amplitude, index, layer, gaps)
 
 
 class NearField(Stage):

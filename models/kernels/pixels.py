@@ -13,6 +13,7 @@ from holoserve.models.kernels.definitions import MAP_ONE
 from holoserve.models.networks.network import RADIUS, TINY, Filters
 from holoserve.models.networks.panel_network import DARKNESS, PanelInputs, PanelStage
 from holoserve.models.real_panel.carriers import REACH, TABLE_SIDE
+from holoserve.optics.depth import BIN_SCALE_MM, DROPPED_BITS, FIRST_BITS, HOLE, LAST_BIN
 from holoserve.optics.levels import MID_STROKE, TABLE_SIZE, TURN
 
 f32 = np.float32
@@ -51,21 +52,29 @@ def phase_steps(light: Pair) -> np.int32:
 
 
 @kernel
-def phasor(turns: float) -> Pair:
+def phasor(turns: f32) -> Pair:
     """Within 1e-6, from the series for half the angle, so that it vectorises."""
-    half = f32(turns - np.floor(turns + 0.5)) * f32(math.pi)
-    square, sine, cosine = half * half, f32(1), f32(1)
-    for power in range(12, 0, -2):
-        sine = f32(1) - square * sine * f32(1 / (power * (power + 1)))
-        cosine = f32(1) - square * cosine * f32(1 / (power * (power - 1)))
+    half = (turns - np.rint(turns)) * f32(math.pi)
+    square = half * half
+    sine, cosine = f32(1) - square * f32(1 / (10 * 11)), f32(1) - square * f32(1 / (10 * 9))
+    for power in range(8, 0, -2):
+        sine = f32(1) - square * f32(1 / (power * (power + 1))) * sine
+        cosine = f32(1) - square * f32(1 / (power * (power - 1))) * cosine
     sine *= half
     return cosine * cosine - sine * sine, f32(2) * sine * cosine
 
 
 @kernel
+def travelled(wave: Pair, paraxial: Pair, sine_squared: f32, waves: f32) -> Pair:
+    """A plane wave after so many wavelengths of air. What the paraxial factor leaves out is small enough for singles."""
+    sag = sine_squared / (f32(1) + math.sqrt(max(f32(0), f32(1) - sine_squared)))
+    return product(product(wave, paraxial), phasor(f32(-0.5) * waves * sag * sag))
+
+
+@kernel
 def coarse_phasor(turns: f32) -> Pair:
     """Within 3e-4, at half the cost."""
-    part = turns - f32(np.rint(turns))
+    part = turns - np.rint(turns)
     square = part * part
     cosine = f32(COSINE[3]) + square * f32(COSINE[4])
     cosine = f32(COSINE[0]) + square * (f32(COSINE[1]) + square * (f32(COSINE[2]) + square * cosine))
@@ -111,12 +120,12 @@ def plus(value: Pair, other: Pair, factor: f32) -> Pair:
 
 @kernel
 def saturated(value: Pair) -> Pair:
-    return scaled(value, min(f32(1), f32(BRIGHTEST) / f32(math.sqrt(power(value) + f32(1e-30)))))
+    return scaled(value, min(f32(1), f32(BRIGHTEST) / math.sqrt(power(value) + f32(1e-30))))
 
 
 @kernel
 def on_unit_circle(value: Pair, tiny: f32) -> Pair:
-    return scaled(value, f32(1) / f32(math.sqrt(power(value) + tiny)))
+    return scaled(value, f32(1) / math.sqrt(power(value) + tiny))
 
 
 @kernel
@@ -132,7 +141,7 @@ def _spare_ratio(direction: Pair, spare_power: f32, tiny: f32) -> f32:
 @kernel
 def sideways(value: Pair, direction: Pair, spare_ratio: f32, sign: f32) -> Pair:
     """`value` plus the spare power at right angles to `direction`."""
-    return plus(value, (-direction[1], direction[0]), sign * f32(math.sqrt(spare_ratio)))
+    return plus(value, (-direction[1], direction[0]), sign * math.sqrt(spare_ratio))
 
 
 @kernel
@@ -174,7 +183,7 @@ def raised_ceiling(ceiling: f32, cut_off: Pair, budget: f32) -> tuple[f32, bool]
 @kernel
 def _dot(taps: Values, folded: Values) -> f32:
     total: f32 = taps[0] * folded[0] + taps[1] * folded[1] + taps[2] * folded[2] + taps[3] * folded[3]
-    return f32(total + taps[4] * folded[4])
+    return total + taps[4] * folded[4]
 
 
 @kernel
@@ -188,6 +197,20 @@ def line_sums(line: Values, taps: Values) -> Values:
 @kernel
 def product(value: Pair, other: Pair) -> Pair:
     return value[0] * other[0] - value[1] * other[1], value[0] * other[1] + value[1] * other[0]
+
+
+@kernel
+def plus_both(total: Pair, before: Pair, after: Pair, tap: Pair) -> Pair:
+    """One more tap of a symmetric complex filter."""
+    real, imaginary = before[0] + after[0], before[1] + after[1]
+    return plus(plus(total, tap, real), (-tap[1], tap[0]), imaginary)
+
+
+@kernel
+def depth_bin(depth_mm: f32) -> np.int32:
+    bits = f32(abs(depth_mm) + f32(BIN_SCALE_MM)).view(np.int32)
+    steps = min(np.int32(bits - (FIRST_BITS - 2 ** (DROPPED_BITS - 1))) >> DROPPED_BITS, LAST_BIN)
+    return np.int32((LAST_BIN - steps if depth_mm < 0 else LAST_BIN + steps) if abs(depth_mm) < math.inf else HOLE)
 
 
 @kernel

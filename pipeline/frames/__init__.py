@@ -3,13 +3,13 @@
 from typing import Any
 
 from holoserve.pipeline.frames.field import FieldFrame
-from holoserve.pipeline.frames.frame import Frame, Hologram, Options, Reception, Scene
+from holoserve.pipeline.frames.frame import Frame, Hologram, Options, Reception, Scene, Stream
 from holoserve.pipeline.frames.holograms import LevelsFrame, PhaseFrame
 from holoserve.pipeline.frames.picture import PictureFrame
 from holoserve.protocol.arrays import check_dtype, dtype_name
 from holoserve.protocol.messages import Kind
 
-__all__ = ["Frame", "Hologram", "Options", "Reception", "Scene", "admit"]
+__all__ = ["Frame", "Hologram", "Options", "Reception", "Scene", "Stream", "admit"]
 
 KINDS: dict[Kind, type[Frame]] = {
     "field": FieldFrame,

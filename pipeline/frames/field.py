@@ -14,6 +14,7 @@ from holoserve.pipeline.frames.frame import (
     Reception,
     Scene,
     Source,
+    Stream,
     finite_range,
 )
 from holoserve.protocol.errors import HoloserveError
@@ -46,6 +47,6 @@ class FieldFrame(Scene):
                 "out_of_range", f"The field's peak is {peak:.3g}. Scale it, and full_scale, nearer to 1."
             )
 
-    def target(self, reception: Reception) -> tuple[Target, Tensor]:
+    def target(self, reception: Reception, stream: Stream) -> tuple[Target, Tensor]:
         """A field's units are arbitrary, so none is too dim to be brought up."""
         return reception.encoder.from_field(self.array, self.peaks), self.peaks.new_zeros((), dtype=torch.float64)

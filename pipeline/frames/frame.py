@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.models.encoder import Encoder, Laser, Target
+from holoserve.models.exposure import SmoothExposure
 from holoserve.models.kernels.definitions import Kernels
+from holoserve.optics.depth import SteadyLayers
 from holoserve.pipeline.rig import Rig
 from holoserve.protocol.arrays import as_array, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
@@ -97,6 +99,14 @@ class Reception:
 
 
 @dataclass(frozen=True)
+class Stream:
+    """What one client's frames hand on to the next."""
+
+    exposure: SmoothExposure = field(default_factory=SmoothExposure)
+    layers: SteadyLayers = field(default_factory=SteadyLayers)
+
+
+@dataclass(frozen=True)
 class Frame(ABC):
     """One checked input, on the backend's device."""
 
@@ -117,7 +127,7 @@ class Scene(Frame):
     full_scale: FullScale | None
 
     @abstractmethod
-    def target(self, reception: Reception) -> tuple[Target, Tensor]:
+    def target(self, reception: Reception, stream: Stream) -> tuple[Target, Tensor]:
         """The encoder's target, and the least full scale that "auto" and "smooth" may give it."""
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from holoserve.models.encoder import Target
 from holoserve.models.exposure import least_full_scale
-from holoserve.optics.layers import Layers, slice_depth
-from holoserve.pipeline.frames.frame import Options, Reception, Scene, Source, finite_range
+from holoserve.optics.depth import Census, Layers, borders
+from holoserve.pipeline.frames.frame import Options, Reception, Scene, Source, Stream, finite_range
 from holoserve.protocol.arrays import check_depth
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import DEFAULT_DISTANCE_MM, MAX_DISTANCE_MM
@@ -20,6 +20,7 @@ MAX_PICTURE_PIXELS = 8192 * 8192
 @dataclass(frozen=True)
 class PictureFrame(Scene):
     depth_mm: Tensor | float
+    census: Census | None = None  # of a depth map
 
     @classmethod
     def admit(cls, source: Source, options: Options, reception: Reception) -> Self:
@@ -28,14 +29,25 @@ class PictureFrame(Scene):
             picture, depth_mm = _upside_down(picture), None if depth_mm is None else depth_mm.flip(0)
         distance_mm = DEFAULT_DISTANCE_MM if options.distance_mm is None else float(options.distance_mm)
         full_scale = 1.0 if options.scale is None and not reception.encoder.far_field else options.scale
-        return cls(picture, full_scale, distance_mm if depth_mm is None else depth_mm)
+        if depth_mm is None:
+            return cls(picture, full_scale, distance_mm)
+        return cls(picture, full_scale, depth_mm, _census(depth_mm, picture, reception))
 
-    def target(self, reception: Reception) -> tuple[Target, Tensor]:
-        rig, depth_mm = reception.rig, self.depth_mm
-        layers = slice_depth(depth_mm, rig.encoder.layers) if isinstance(depth_mm, Tensor) else Layers((depth_mm,))
+    def target(self, reception: Reception, stream: Stream) -> tuple[Target, Tensor]:
+        rig, layers = reception.rig, self._layers(reception, stream)
         light = reception.kernels.preparing.linear_light(self.array, rig.shape[0])
         least = light.new_zeros(()) if isinstance(self.full_scale, float) else least_full_scale(light)
         return reception.encoder.from_picture(light, layers), least
+
+    def _layers(self, reception: Reception, stream: Stream) -> Layers:
+        if not isinstance(self.depth_mm, Tensor):
+            return Layers((self.depth_mm,))
+        assert self.census
+        depths_mm, index = stream.layers.follow(self.census, reception.rig.encoder.layers, DEFAULT_DISTANCE_MM), None
+        if len(depths_mm) > 1:
+            borders_mm = torch.from_numpy(borders(depths_mm)).float().to(self.depth_mm.device, non_blocking=True)
+            index = reception.kernels.preparing.layer_index(self.depth_mm, borders_mm, self.census.has_holes)
+        return Layers(tuple(depths_mm.tolist()), index)
 
 
 def _picture(source: Source, reception: Reception) -> Tensor:
@@ -66,9 +78,16 @@ def _depth(picture: Source, options: Options, reception: Reception) -> Tensor | 
         if optics.eyepiece_mm is None:
             raise HoloserveError("bad_request", "Depth in dioptres needs eyepiece_mm in the rig's [optics].")
         depth_mm = optics.infinity_mm + depth_mm * (optics.eyepiece_mm**2 / 1e3)  # Newton's lens formula
-    if max(map(abs, finite_range(depth_mm, "depth map"))) > MAX_DISTANCE_MM:
-        raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. Give millimetres.")
     return depth_mm
+
+
+def _census(depth_mm: Tensor, picture: Tensor, reception: Reception) -> Census:
+    white = 1 if picture.is_floating_point() else torch.iinfo(picture.dtype).max
+    census = Census.of(reception.kernels.preparing.depth_counts(depth_mm, picture, white).cpu().numpy())
+    if census.scene and abs(census.scene.depths_mm).max() > MAX_DISTANCE_MM:
+        remedy = "Give millimetres, and NaN or infinity where there is no surface."
+        raise HoloserveError("out_of_range", f"The depth map goes past {MAX_DISTANCE_MM} mm. {remedy}")
+    return census
 
 
 def _upside_down(picture: Tensor) -> Tensor:

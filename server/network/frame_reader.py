@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from holoserve.models.exposure import SmoothExposure
 from holoserve.pipeline import Pipeline
+from holoserve.pipeline.frames import Stream
 from holoserve.protocol.arrays import Bytes, payload_bytes, views
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Show
@@ -44,7 +44,7 @@ class FrameReader:
             release()
             raise
         if (now := time.perf_counter()) > session.shown_at + STREAM_GAP_S:
-            session.exposure = SmoothExposure()
+            session.exposure = Stream()
         session.shown_at = now
         if not frame.array.is_cpu:
             release()  # it has been uploaded

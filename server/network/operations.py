@@ -14,8 +14,8 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import asdict
 
 from holoserve.calibration.bench import Bench
-from holoserve.models.exposure import SmoothExposure
 from holoserve.optics.levels import Levels
+from holoserve.pipeline.frames import Stream
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol import messages
 from holoserve.protocol.arrays import payload_bytes
@@ -238,7 +238,7 @@ class Operations:
         session, show = call.session, call.request
         with self._builder.room(payload_bytes(show)):
             if show.sequence == 0:
-                session.upload, session.exposure = Upload(self.settings.pipeline), SmoothExposure()
+                session.upload, session.exposure = Upload(self.settings.pipeline), Stream()
             if (upload := session.upload) is None or show.sequence != upload.length:
                 raise HoloserveError("bad_sequence", "A sequence's frames go in order, from 0, on one connection.")
             job = self._reader.job(session, show, call.parts, self.settings.pipeline)

@@ -6,7 +6,7 @@ from typing import Any
 
 import zmq
 
-from holoserve.models.exposure import SmoothExposure
+from holoserve.pipeline.frames import Stream
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Hold
 from holoserve.server.displays.schedule import Player, Upload
@@ -25,7 +25,7 @@ class Session:
     waiting: int = 0  # requests with no reply yet
     unread: list[tuple[int, zmq.MessageTracker]] = field(default_factory=list)  # arrays on their way, with their sizes
     slots: dict[str, Slot] = field(default_factory=dict)
-    exposure: SmoothExposure = field(default_factory=SmoothExposure)
+    exposure: Stream = field(default_factory=Stream)
     shown_at: float = 0.0
     upload: Upload | None = None
     player: Player | None = None

@@ -10,7 +10,7 @@ from torch import Tensor
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu.parallel import over_rows
-from holoserve.models.kernels.cpu.rows import CpuStage, Field, pair_at
+from holoserve.models.kernels.cpu.rows import Field, new_field, pair_at
 from holoserve.models.kernels.definitions import Checking
 
 
@@ -37,9 +37,9 @@ def _magnitude_rows(first: int, last: int, bits: NDArray[Any], largest: NDArray[
         largest[y] = peak
 
 
-class CpuChecking(CpuStage, Checking):
+class CpuChecking(Checking):
     def from_halves(self, halves: Tensor) -> Tensor:
-        field = self.new_field(halves.shape[:-1])
+        field = new_field(halves.shape[:-1])
         torch.view_as_real(field).copy_(halves)
         return field
 

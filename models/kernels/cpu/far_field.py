@@ -9,13 +9,16 @@ from torch import Tensor
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.parallel import over_blocks, over_rows
-from holoserve.models.kernels.cpu.rows import CpuStage, Destination, Field, as_destination, dense, pair_at, store_row
+from holoserve.models.kernels.cpu.fft import Transform, radices_of, transform_
+from holoserve.models.kernels.cpu.fourier import Columns, back_to_rows
+from holoserve.models.kernels.cpu.lanes import LANES
+from holoserve.models.kernels.cpu.parallel import over_lines, over_rows
+from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, dense, new_field, pair_at, store_row
 from holoserve.models.kernels.definitions import FarField, Masker
+from holoserve.models.kernels.pixels import Values
 from holoserve.models.spare_light import Carrier
 from holoserve.optics.far_field import Support
-from holoserve.optics.fourier import transform_array_
-from holoserve.optics.levels import Output
+from holoserve.optics.levels import Floats, Output
 
 
 @kernel
@@ -44,43 +47,34 @@ def _light_rows(first: int, last: int, light: Field, down: Field, across: Field,
 
 
 @kernel
-def _place_masked(far: NDArray[Any], mask: Field, gain: np.float32, top: int, own: Any, to: int, field: Field) -> None:
-    """Fill whole columns of a spectrum, from column `to`, with the support's columns from own[0] to own[1]."""
-    for y in range(len(field)):
-        out, row = field[y, to : to + own[1] - own[0]], (y - top) % len(field)
-        if row < len(far):
-            values, turns = far[row, own[0] : own[1]], mask[row, own[0] : own[1]]
-            for x in range(len(out)):
-                out[x] = turns[x] * (values[x] * gain)
-        else:
-            out[:] = 0
+def _masked_columns(first: int, last: int, inputs: Values, places: Values, down: Transform, groups: Floats) -> None:
+    """`places` are where each of the support's rows goes in a group, and which of its columns each lane takes."""
+    (far, mask, gain), (to_rows, from_columns) = inputs, places
+    for group in range(first // LANES, last // LANES):
+        lines, own = groups[group], from_columns[group]
+        lines[:] = 0
+        for y in range(len(far)):
+            values, turns, line = far[y], mask[y], lines[to_rows[y]]
+            for lane in range(LANES):
+                value = turns[own[lane]] * (values[own[lane]] * gain)
+                line[lane], line[LANES + lane] = value.real, value.imag
+        transform_(lines, down, True)
 
 
-def _mask_to_panel(support: Support, far: NDArray[Any], mask: Field, gain: float, field: Field) -> None:
-    (rows, columns), width = support.panel, support.shape[1]
-    scale, left = np.float32(gain / math.sqrt(far.size)), support.left % columns
-
-    def down_columns(first: int, last: int) -> None:
-        wrap = min(max(columns - left, first), last)
-        for start, end in (first, wrap), (wrap, last):
-            if start < end:
-                to = (left + start) % columns
-                _place_masked(far, mask, scale, support.top, (start, end), to, field)
-                transform_array_(field[:, to : to + end - start], (0,), inverse=True)
-
-    def along_rows(first: int, last: int) -> None:
-        field[first:last, left + width :] = field[first:last, max(0, left + width - columns) : left] = 0
-        transform_array_(field[first:last], (1,), inverse=True)
-
-    over_blocks(down_columns, width, rows)
-    over_blocks(along_rows, rows, columns)
-
-
-class CpuFarField(CpuStage, FarField):
+class CpuFarField(FarField):
     def masker(self, support: Support) -> Masker:
+        if not all(map(radices_of, support.panel)):
+            return super().masker(support)
+        (rows, length), (height, width) = support.panel, support.shape
+        columns = Columns.of(support.panel, (np.arange(length) - support.left) % length < width)
+        to_rows = np.argsort(columns.down.order)[(support.top + np.arange(height)) % rows]
+        places = to_rows.astype(np.uint32), ((columns.frequencies - support.left) % length).astype(np.uint32)
+
         def masked_field(far: Tensor, mask: Tensor, gain: Tensor) -> Tensor:
-            field = self.new_field(support.panel)
-            _mask_to_panel(support, dense(far), dense(mask), gain.item(), field.numpy())
+            groups, field = columns.new_groups(), new_field(support.panel)
+            inputs = dense(far), dense(mask), np.float32(gain.item() / math.sqrt(height * width))
+            over_lines(lambda *band: _masked_columns(*band, inputs, places, columns.down, groups), places[1].size, rows)
+            back_to_rows(groups, columns, field.numpy())
             return field
 
         return masked_field

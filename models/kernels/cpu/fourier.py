@@ -1,98 +1,149 @@
-"""Two-dimensional transforms for the CPU, in blocks that stay in its cache, and without the parts known to be dark."""
+"""Two-dimensional transforms for the CPU: along rows, down the columns that hold any light, and back along rows.
 
-from typing import Any
+Between those steps the columns lie in groups of LANES, each group ready for `transform_`.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.fft
 from numpy.typing import NDArray
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.parallel import over_blocks
-from holoserve.models.kernels.cpu.rows import Field, pair_at
-from holoserve.optics.fourier import transform_array_
+from holoserve.models.kernels.cpu.fft import SAMPLE, Transform, transform_, transform_of
+from holoserve.models.kernels.cpu.lanes import (
+    LANES,
+    inlined,
+    load,
+    load_complex,
+    memory_of,
+    past,
+    scratch,
+    spread,
+    store,
+    transpose,
+    where_at_least,
+)
+from holoserve.models.kernels.cpu.parallel import over_lines
+from holoserve.models.kernels.cpu.rows import Field, spare_memory
 from holoserve.optics.levels import Floats
+from holoserve.optics.propagation import PropagationPlan, Transfer
 
-Waves = tuple[NDArray[np.float64], Floats]  # one quadrant of turns a pixel, and of how far each wave reaches
+Places = NDArray[np.int64]
 
-CONJUGATING = np.complex64(complex(0, -0.0)).view(np.uint64)  # the sign bit of Im
+
+class Columns(NamedTuple):
+    """The columns of a spectrum that hold any light."""
+
+    along: Transform  # of a row
+    down: Transform
+    places: Places  # (groups, LANES): where each column lies in a transformed row. The last is repeated to fill
+
+    @classmethod
+    def of(cls, grid: tuple[int, int], lit: NDArray[np.bool_]) -> "Columns":
+        down, along = map(transform_of, grid)
+        places = np.flatnonzero(lit[along.order])
+        return cls(along, down, np.pad(places, (0, -len(places) % LANES), "edge").reshape(-1, LANES))
+
+    @property
+    def frequencies(self) -> Places:
+        return self.along.order[self.places]
+
+    def new_groups(self) -> Floats:
+        shape = len(self.places), len(self.down.order), SAMPLE
+        return spare_memory(math.prod(shape)).reshape(shape)
+
+
+@inlined
+def _rows_from(top: int, count: int) -> Places:
+    """Past the last row, lanes repeat it, and so write the same again."""
+    return np.minimum(np.arange(top, top + LANES), count - 1)
 
 
 @kernel
-def _multiply(values: Field, factors: Field) -> None:
-    row = values.view(np.float32)
-    for x in range(len(values)):
-        row[2 * x], row[2 * x + 1] = pixels.times(pair_at(row, x), factors[x])
-
-
-@kernel
-def _reverse(values: Field, flipped_bits: np.uint64, out: Field) -> None:
-    source, target = values.view(np.uint64), out.view(np.uint64)
-    for x in range(len(target)):
-        target[x] = source[np.uint64(len(target) - 1 - x)] ^ flipped_bits
-
-
-@kernel
-def _advance(first: int, last: int, spectrum: Field, waves: Waves, distance_px: float, from_real: bool) -> None:
-    """These columns and their mirror images. If the field was real, those are made here."""
-    (rows, columns), (turns, reach_px) = spectrum.shape, waves
-    way_px, scale = np.float32(abs(distance_px)), np.float32(1 / spectrum.size)
-    start, end = max(first, 1), min(last, (columns + 1) // 2)  # of those that have a mirror image
-    transfer, mirrored = np.empty(last - first, np.complex64), np.empty(max(0, end - start), np.complex64)
-    parts = transfer.view(np.float32)
-    for y in range(len(turns)):
-        row_turns, row_reach = turns[y, first:last], reach_px[y, first:last]
-        for x in range(len(transfer)):
-            passes = scale if row_reach[x] >= way_px else np.float32(0)
-            parts[2 * x], parts[2 * x + 1] = pixels.scaled(pixels.phasor(row_turns[x] * distance_px), passes)
-        _reverse(transfer[start - first :], np.uint64(0), mirrored)
-        pair = (y, (rows - y) % rows)
-        for side in range(1 + (pair[0] != pair[1])):
-            mirror = spectrum[pair[side], columns - end + 1 : columns - start + 1]
-            if from_real:
-                _reverse(spectrum[pair[1 - side], start:end], CONJUGATING, mirror)
-            _multiply(mirror, mirrored)
-        for side in range(1 + (pair[0] != pair[1])):
-            _multiply(spectrum[pair[side], first:last], transfer)
-
-
-def propagate_into(
-    field: NDArray[Any], work: Field, out: Field, waves: Waves, distance_px: float, shifts: list[Field] | None = None
+def _from_rows(
+    first: int, last: int, field: Floats, parts: int, columns: Columns, groups: Floats, line: Floats
 ) -> None:
-    """Filter a field that lies in the corner of the grid `work`, and fill `out` from that corner. Each may be `work`.
+    """A pixel of `field` has one part, or Re and Im."""
+    width, starts, step = field.shape[1], columns.places * SAMPLE, SAMPLE // parts
+    in_line = np.arange(LANES) * step
+    for top in range(first, last, LANES):
+        rows = _rows_from(top, len(field))
+        in_field, in_group = rows * width, rows * SAMPLE
+        line[width * step if parts == 2 else 0 :] = 0
+        for x in range(0, width - LANES + 1, LANES):
+            transpose(past(memory_of(field), x), in_field, past(memory_of(line), x * step), in_line)
+        for x in range(width // LANES * LANES, width):
+            for lane in range(LANES):
+                line[x * step + lane] = field[rows[lane], x]
+        transform_(line, columns.along, False)
+        for group in range(len(groups)):
+            for part in range(0, SAMPLE, LANES):
+                transpose(past(memory_of(line), part), starts[group], past(memory_of(groups[group]), part), in_group)
 
-    `shifts` are factors for the spectrum's rows and for its columns.
-    """
-    (rows, columns), (grid_rows, grid_columns), real = field.shape, work.shape, not np.iscomplexobj(field)
-    passing = int(np.count_nonzero(waves[1][0] >= np.float32(abs(distance_px))))  # columns, from the first
-    mirrors_end = (grid_columns + 1) // 2
 
-    def along_rows(first: int, last: int) -> None:
-        if real:
-            work[first:last, :passing] = scipy.fft.rfft(field[first:last], grid_columns)[:, :passing]
-        else:
-            if not np.may_share_memory(field, work):
-                work[first:last, :columns], work[first:last, columns:] = field[first:last], 0
-            transform_array_(work[first:last], (1,))
+@kernel
+def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Floats, line: Floats) -> None:
+    width, starts, in_line = out.shape[1], columns.places * SAMPLE, np.arange(LANES) * LANES
+    for top in range(first, last, LANES):
+        rows = _rows_from(top, len(out))
+        in_out, in_group = rows * width, rows * SAMPLE
+        line[:] = 0
+        for group in range(len(groups)):
+            for part in range(0, SAMPLE, LANES):
+                transpose(past(memory_of(groups[group]), part), in_group, past(memory_of(line), part), starts[group])
+        transform_(line, columns.along, True)
+        for x in range(0, width - LANES + 1, LANES):
+            transpose(past(memory_of(line), x * LANES), in_line, past(memory_of(out), x), in_out)
+        for x in range(width // LANES * LANES, width):
+            for lane in range(LANES):
+                out[rows[lane], x] = line[x * LANES + lane]
 
-    def down_columns(first: int, last: int) -> None:
-        mirror = slice(grid_columns - min(last, mirrors_end) + 1, grid_columns - max(first, 1) + 1)
-        blocks = [block for block in (slice(first, last), mirror) if block.start < block.stop]
-        for block in blocks[: 1 if real else 2]:
-            transform_array_(work[:, block], (0,))
-        _advance(first, last, work, waves, distance_px, real)
-        for block in blocks:
-            if shifts:
-                work[:, block] *= shifts[0] * shifts[1][:, block]
-            transform_array_(work[:, block], (0,), inverse=True)
 
-    def back_along_rows(first: int, last: int) -> None:
-        work[first:last, passing : grid_columns - passing + 1] = 0
-        transform_array_(work[first:last], (1,), inverse=True)
-        if not np.may_share_memory(out, work):
-            out[first:last] = work[first:last, : out.shape[1]]
+@kernel
+def _filter_columns(first: int, last: int, groups: Floats, lit_rows: int, down: Transform, transfer: Transfer) -> None:
+    """`transfer` is in the order of the groups."""
+    for group in range(first // LANES, last // LANES):
+        line, at = memory_of(groups[group]), group * LANES
+        groups[group, lit_rows:] = 0
+        transform_(groups[group], down, False)
+        across, sines = load_complex(memory_of(transfer.across), at), load(memory_of(transfer.across_sines), at)
+        limits, widest = load(memory_of(transfer.limits), at), transfer.limits[at : at + LANES].max()
+        for y in range(len(down.order)):
+            value = spread(0), spread(0)
+            if transfer.down_sines[y] <= widest:
+                value = load(line, y * SAMPLE), load(line, y * SAMPLE + LANES)
+                factor = pixels.times(across, transfer.down[y])
+                value = pixels.travelled(value, factor, sines + transfer.down_sines[y], transfer.waves[0])
+                value = pixels.scaled(value, where_at_least(limits, transfer.down_sines[y], 1, 0))
+            store(line, y * SAMPLE, value[0])
+            store(line, y * SAMPLE + LANES, value[1])
+        transform_(groups[group], down, True)
 
-    work[rows:] = 0
-    over_blocks(along_rows, rows, grid_columns)
-    over_blocks(down_columns, passing, 2 * grid_rows)
-    over_blocks(back_along_rows, len(out), grid_columns)
+
+@lru_cache(maxsize=64)
+def _in_groups(plan: PropagationPlan) -> tuple[Columns, Transfer]:
+    down, down_sines, across, across_sines, limits, waves = plan.transfer()
+    columns = Columns.of(plan.grid, limits >= 0)
+    y, x = columns.down.order, columns.frequencies.ravel()
+    return columns, Transfer(down[y], down_sines[y], across[x], across_sines[x], limits[x], waves)
+
+
+def back_to_rows(groups: Floats, columns: Columns, out: Field) -> None:
+    """Finish an inverse transform, and fill `out` from its corner."""
+    length, parts = len(columns.along.order), out.view(np.float32)
+    over_lines(lambda *band: _to_rows(*band, groups, columns, parts, scratch(length * SAMPLE)), len(out), length)
+
+
+def propagate_into(field: NDArray[Any], plan: PropagationPlan, out: Field) -> None:
+    """Filter a real or complex field that lies in the corner of the plan's grid. `out` may be `field`."""
+    (columns, transfer), (rows, length) = _in_groups(plan), plan.grid
+    groups = columns.new_groups()
+    given = field.view(np.float32), field.itemsize // 4, columns, groups
+    over_lines(lambda *band: _from_rows(*band, *given, scratch(length * SAMPLE)), len(field), length)
+    over_lines(
+        lambda *band: _filter_columns(*band, groups, len(field), columns.down, transfer), columns.places.size, rows
+    )
+    back_to_rows(groups, columns, out)

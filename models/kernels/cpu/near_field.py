@@ -11,17 +11,18 @@ from holoserve.models.exposure import CLIPPED_SHARE
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu import fourier
+from holoserve.models.kernels.cpu.fft import radices_of
 from holoserve.models.kernels.cpu.network import encode_with_filters
 from holoserve.models.kernels.cpu.onnx import encode_with_onnx
 from holoserve.models.kernels.cpu.parallel import over_rows
-from holoserve.models.kernels.cpu.rows import CpuStage, Destination, Field, as_destination, dense, pair_at, store_row
+from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, dense, new_field, pair_at, store_row
 from holoserve.models.kernels.definitions import ChannelEncoder, NearField
 from holoserve.models.kernels.pixels import MOST_CEILING_STEPS, f32
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.refinement import MOMENTUM, STEP
-from holoserve.optics.beam import Shape, frequencies
-from holoserve.optics.iris import inside_iris
+from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.levels import Floats, Levels, Output, Quantiser
+from holoserve.optics.propagation import PropagationPlan
 from holoserve.protocol.errors import HoloserveError
 
 STRIP = 640  # pixels of a row, whose steps stay in the nearest cache. It must be even
@@ -134,7 +135,7 @@ def _checked_filters(model: OnnxModel) -> ChannelEncoder:
     return fused
 
 
-class CpuNearField(CpuStage, NearField):
+class CpuNearField(NearField):
     def auto_full_scale(self, samples: Tensor, peaks: Tensor, pixels: int) -> Tensor:
         full_scale = _auto_full_scale(dense(samples).ravel(), dense(peaks).ravel(), pixels)
         return torch.tensor(full_scale, dtype=torch.float64)
@@ -149,15 +150,15 @@ class CpuNearField(CpuStage, NearField):
         return partial(encode_with_onnx, model), f"onnxruntime {model.provider}"
 
     def refiner(self, panel: Shape, iris: float, steps: int) -> ChannelEncoder:
-        fy, fx = frequencies(panel)
-        passing = inside_iris(fy[: panel[0] // 2 + 1], fx[:, : panel[1] // 2 + 1], iris).numpy()
-        waves = np.zeros(passing.shape), passing - f32(1)  # those outside reach no distance at all
+        if not all(map(radices_of, panel)):
+            return super().refiner(panel, iris, steps)
+        plan = PropagationPlan(panel, panel, Beam(500, 8, iris), 0)  # over no distance, any wavelength will do
 
         def refine(field: Tensor, gain: Tensor, out: Output) -> None:
-            state = self.new_field((4, *panel)).numpy()
+            state = new_field((4, *panel)).numpy()
             over_rows(_begin, panel, out.levels.numpy(), field.numpy(), np.complex64(gain.item()), state)
             for _ in range(steps):
-                fourier.propagate_into(state[3], state[3], state[3], waves, 0.0)
+                fourier.propagate_into(state[3], plan, state[3])
                 over_rows(_step, panel, state)
             over_rows(_refined_rows, panel, state[1], as_destination(out))
 

@@ -1,139 +1,124 @@
 """ShuffleResnet as one pass over the panel, for a model that gives its filters.
 
 Rows flow through all the stages at once, each a few rows behind the last, so that all that lies between stays in the
-cache. Every row is kept as Re and then Im, at fixed offsets, which lets the compiler vectorise the loops.
+cache.
 """
-
-import itertools
-import math
 
 import numpy as np
 from torch import Tensor
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.parallel import WORKERS, run_jobs
+from holoserve.models.kernels.cpu.filtering import (
+    IMAGINARY,
+    ROW,
+    WIDTH,
+    WINDOW,
+    Tile,
+    begin_filter,
+    darken,
+    filtered,
+    new_rows,
+    over_tiles,
+    put_value,
+    row_of,
+    value_at,
+)
+from holoserve.models.kernels.cpu.lanes import LANES, Memory, inlined, load, memory_of, whole
 from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, load_row, store_row
-from holoserve.models.kernels.pixels import Pair, Values, f32
+from holoserve.models.kernels.pixels import Values, f32
 from holoserve.models.networks.network import RADIUS, TINY, Filters
 from holoserve.optics.levels import Floats, Output
 
-WIDTH = 400  # of a tile with its halo
-MARGIN = 16  # zeros before Re, between Re and Im, and after Im
-IMAGINARY = WIDTH + MARGIN
-ROW = 2 * IMAGINARY + MARGIN
-WINDOW = 2 * RADIUS + 1
+
+@inlined
+def _mirrored(taps: Values) -> Values:
+    """The filters have the square's symmetry. Told so, the compiler keeps all of their taps in registers."""
+    a, b, c, d, e = taps
+    near = a, (a[1], b[1], b[2], b[3], b[4]), (a[2], b[2], c[2], c[3], c[4])
+    return near + ((a[3], b[3], c[3], d[3], d[4]), (a[4], b[4], c[4], d[4], e[4]))  # noqa: RUF005
 
 
 @kernel
-def value_at(row: Floats, x: int) -> Pair:
-    return row[MARGIN + x], row[MARGIN + IMAGINARY + x]
+def _filter_row(ring: Floats, y: int, columns: int, taps: Values, out: Memory) -> None:
+    taps = _mirrored(taps)
+    rows, carried = begin_filter(ring, y, taps)
+    for x in range(0, columns, LANES):
+        value, carried = filtered(rows, x, taps, carried)
+        put_value(out, x, value)
+
+
+@inlined
+def _start_row(
+    wanted: Floats, y: int, columns: int, start: Values, signs: Memory, light: Memory, error: Memory
+) -> None:
+    band_limit, blur, constants = start
+    _filter_row(wanted, y, columns, band_limit, light)
+    _filter_row(wanted, y, columns, blur, error)
+    target = row_of(wanted, y)
+    for x in range(0, columns, LANES):
+        value = pixels.soft_double_phase(value_at(light, x), value_at(error, x), load(signs, x), constants)
+        put_value(light, x, value)
+        put_value(error, x, pixels.plus(value, value_at(target, x), f32(-1)))
 
 
 @kernel
-def put_value(row: Floats, x: int, value: Pair) -> None:
-    row[MARGIN + x], row[MARGIN + IMAGINARY + x] = value
+def _stage_row(errors: Floats, y: int, columns: int, taps: Values, momentum: f32, state: Values) -> None:
+    """From the last stage's errors and light, this one's."""
+    (target, previous, light, error), taps = state, _mirrored(taps)
+    rows, carried = begin_filter(errors, y, taps)
+    for x in range(0, columns, LANES):
+        change, carried = filtered(rows, x, taps, carried)
+        wanted = value_at(target, x)
+        ahead = pixels.plus(wanted, value_at(rows[RADIUS], x), f32(1))
+        value = pixels.on_unit_circle(pixels.plus(ahead, change, f32(-1)), f32(TINY))
+        put_value(light, x, value)
+        ahead = pixels.extrapolated(value, value_at(previous, x), momentum)
+        put_value(error, x, pixels.plus(ahead, wanted, f32(-1)))
 
 
 @kernel
-def filter_row(ring: Floats, y: int, taps: Values, parts: Floats, out: Floats) -> None:
-    """Filter around row `y` of a ring of rows: down the columns first, and then along the row."""
-    size = len(ring)
-    up4, up3, up2, up1 = ring[(y - 4) % size], ring[(y - 3) % size], ring[(y - 2) % size], ring[(y - 1) % size]
-    down1, down2, down3, down4 = ring[(y + 1) % size], ring[(y + 2) % size], ring[(y + 3) % size], ring[(y + 4) % size]
-    here = ring[y % size]
-    for x in range(ROW):
-        sums = pixels.line_sums((up4[x], up3[x], up2[x], up1[x], here[x], down1[x], down2[x], down3[x], down4[x]), taps)
-        parts[x], parts[ROW + x], parts[2 * ROW + x], parts[3 * ROW + x], parts[4 * ROW + x] = sums
-    for x in range(MARGIN, ROW - MARGIN):
-        near = parts[x] + parts[ROW + x - 1] + parts[ROW + x + 1] + parts[2 * ROW + x - 2] + parts[2 * ROW + x + 2]
-        out[x] = near + (
-            parts[3 * ROW + x - 3] + parts[3 * ROW + x + 3] + parts[4 * ROW + x - 4] + parts[4 * ROW + x + 4]
-        )
+def _last_row(wanted: Floats, error: Floats, change: Floats, steps: Floats) -> None:
+    for x in range(len(steps)):
+        at = IMAGINARY + x
+        steps[x] = pixels.phase_steps((wanted[x] + error[x] - change[x], wanted[at] + error[at] - change[at]))
 
 
 @kernel
-def _start_row(limited: Floats, blurred: Floats, signs: Floats, constants: Values, light: Floats) -> None:
-    for x in range(WIDTH):
-        put_value(light, x, pixels.soft_double_phase(value_at(limited, x), value_at(blurred, x), signs[x], constants))
-
-
-@kernel
-def _error_row(light: Floats, previous: Floats, momentum: f32, wanted: Floats, inside: Floats, error: Floats) -> None:
-    for x in range(WIDTH):
-        ahead = pixels.extrapolated(value_at(light, x), value_at(previous, x), momentum)
-        put_value(error, x, pixels.scaled(pixels.plus(ahead, value_at(wanted, x), f32(-1)), inside[x]))
-
-
-@kernel
-def _corrected(error: Floats, filtered: Floats, wanted: Floats, x: int) -> Pair:
-    return pixels.plus(pixels.plus(value_at(wanted, x), value_at(error, x), f32(1)), value_at(filtered, x), f32(-1))
-
-
-@kernel
-def _light_row(error: Floats, filtered: Floats, wanted: Floats, light: Floats) -> None:
-    for x in range(WIDTH):
-        put_value(light, x, pixels.on_unit_circle(_corrected(error, filtered, wanted, x), f32(TINY)))
-
-
-@kernel
-def _encode_tile(field: Field, gain: np.complex64, network: Values, tile: Values, out: Destination) -> None:
-    (band_limit, blur, constants), stages = network
-    top, bottom, left, right = tile
-    halo = RADIUS * (len(stages) + 1)
-    first_column = max(0, left - halo)
-    columns = min(WIDTH, field.shape[1] - first_column)
-    wanted = np.zeros((halo + WINDOW, ROW), np.float32)
+def _encode_tile(tile: Tile, field: Field, gain: np.complex64, network: Values, out: Destination) -> None:
+    (start, stages), (rows, columns) = network, tile.size
+    count, halo = len(stages), RADIUS * (len(stages) + 1)
+    wanted, change = new_rows(halo + WINDOW), new_rows(1)[0]
     errors, lights = (
-        np.zeros((len(stages), WINDOW, ROW), np.float32),
-        np.zeros((len(stages), RADIUS + 1, ROW), np.float32),
+        new_rows(count * WINDOW).reshape(count, -1, ROW),
+        new_rows(count * (RADIUS + 1)).reshape(count, -1, ROW),
     )
-    parts, filtered = np.empty(5 * ROW, np.float32), np.zeros((2, ROW), np.float32)
-    steps, signs = np.empty(WIDTH, np.int32), np.ones(WIDTH + 1, np.float32)
+    steps, signs = np.empty(columns, np.int32), np.ones(WIDTH + 1, np.float32)
     signs[1::2] = -1
-    inside = (np.arange(WIDTH) < columns).astype(np.float32)
-    for loading in range(max(0, top - halo), bottom + halo):
+    for loading in range(tile.rows[1] + halo):
         row = wanted[loading % len(wanted)]
-        if loading < len(field):
-            load_row(
-                field[loading, first_column : first_column + columns], gain, row[MARGIN:], row[MARGIN + IMAGINARY :]
-            )
+        if loading < rows:
+            load_row(field[tile.top + loading, tile.left : tile.left + columns], gain, row, row[IMAGINARY:])
         else:
             row[:] = 0
-        for stage in range(len(stages) + 1):  # each makes a row of light, and from it the next one's row of error
+        for stage in range(count + 1):  # each makes a row of light, and from it the next one's row of error
             y = loading - RADIUS * (stage + 1)
-            if y < max(0, top - halo + RADIUS * (stage + 1)):
+            if y < max(0, tile.rows[0] - RADIUS * (count - stage)):
                 break
-            target = wanted[y % len(wanted)]
+            if stage == count:
+                _filter_row(errors[-1], y, columns, stages[-1][1], memory_of(change))
+                _last_row(wanted[y % len(wanted)], errors[-1, y % WINDOW], change, steps)
+                store_row(steps[tile.columns[0] : tile.columns[1]], tile.top + y, tile.left + tile.columns[0], out)
+                break
+            light, error = row_of(lights[stage], y), row_of(errors[stage], y)
             if stage == 0:
-                filter_row(wanted, y, band_limit, parts, filtered[0])
-                filter_row(wanted, y, blur, parts, filtered[1])
-                _start_row(
-                    filtered[0], filtered[1], signs[(y + first_column) % 2 :], constants, lights[0, y % (RADIUS + 1)]
-                )
+                _start_row(wanted, y, columns, start, memory_of(signs[(tile.top + y + tile.left) % 2 :]), light, error)
             else:
-                filter_row(errors[stage - 1], y, stages[stage - 1][1], parts, filtered[0])
-                error = errors[stage - 1, y % WINDOW]
-                if stage == len(stages):
-                    for x in range(WIDTH):
-                        steps[x] = pixels.phase_steps(_corrected(error, filtered[0], target, x))
-                    store_row(steps[left - first_column : right - first_column], y, left, out)
-                    break
-                _light_row(error, filtered[0], target, lights[stage, y % (RADIUS + 1)])
-            light, previous = lights[stage, y % (RADIUS + 1)], lights[max(0, stage - 1), y % (RADIUS + 1)]
-            _error_row(light, previous, stages[stage][0], target, inside, errors[stage, y % WINDOW])
-            if y >= len(field):
-                errors[stage, y % WINDOW] = 0
-
-
-def _cuts(length: int, count: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise(length * index // count for index in range(count + 1)))
+                state = row_of(wanted, y), row_of(lights[stage - 1], y), light, error
+                _stage_row(errors[stage - 1], y, columns, stages[stage - 1][1], stages[stage][0], state)
+            darken(error, columns if y < rows else 0, whole(columns))
 
 
 def encode_with_filters(filters: Filters, field: Tensor, gain: Tensor, out: Output) -> None:
-    rows, columns = field.shape
-    across = math.ceil(columns / (WIDTH - 2 * RADIUS * (len(filters.stages) + 1)))
-    down = max(1, min(WORKERS // math.gcd(across, WORKERS), rows // 128))  # so that the cores get equal shares
-    tiles = [(*band, *strip) for band in _cuts(rows, down) for strip in _cuts(columns, across)]
-    inputs = field.numpy(), np.complex64(gain.item()), pixels.network_arguments(filters)
-    run_jobs(lambda index: _encode_tile(*inputs, tiles[index], as_destination(out)), len(tiles))
+    inputs = field.numpy(), np.complex64(gain.item()), pixels.network_arguments(filters), as_destination(out)
+    over_tiles(_encode_tile, field.shape, RADIUS * (len(filters.stages) + 1), *inputs)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numba
 import psutil
 
+from holoserve.models.kernels.cpu.lanes import LANES
 from holoserve.protocol.helpers import Helpers
 
 WORKERS = min(8, psutil.cpu_count(logical=False) or 1, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 PIXELS_A_JOB, CHEAP_PIXELS_A_JOB = 100_000, 1_000_000  # less isn't worth waking a thread for
-PIXELS_A_BLOCK = 1_000_000  # narrower blocks of columns would have the cores fight over their edges
 
 # Each calling thread has its own helpers, so that the socket never queues behind the encoder.
 # numba's own thread pool may abort when two threads use it.
@@ -40,9 +40,6 @@ def over_rows(
     run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
 
 
-def over_blocks(job: Callable[[int, int], None], lines: int, line_pixels: int) -> None:
-    """Call job(first, last) on blocks of lines that are small enough to stay in the cache from one step to the next."""
-    pixels = lines * line_pixels
-    count = WORKERS * math.ceil(pixels / PIXELS_A_BLOCK / WORKERS) if pixels > PIXELS_A_JOB else 1
-    size = 8 * math.ceil(lines / count / 8)  # whole vectors of lines, which the FFT takes together
-    run_jobs(lambda block: job(block * size, min(lines, (block + 1) * size)), math.ceil(lines / size))
+def over_lines(job: Callable[[int, int], None], lines: int, line_pixels: int) -> None:
+    """Call job(first, last) on bands of lines that are whole multiples of LANES, even past the last line."""
+    over_rows(lambda first, last: job(first * LANES, last * LANES), (-(-lines // LANES), LANES * line_pixels))

@@ -5,28 +5,56 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.network import ROW, WIDTH, WINDOW, filter_row, put_value, value_at
+from holoserve.models.kernels.cpu.filtering import (
+    IMAGINARY,
+    ROW,
+    WIDTH,
+    WINDOW,
+    Tile,
+    begin_filter,
+    copy,
+    darken,
+    filtered,
+    new_rows,
+    over_tiles,
+    put_value,
+    row_of,
+    value_at,
+)
+from holoserve.models.kernels.cpu.lanes import (
+    LANES,
+    Lanes,
+    Memory,
+    inlined,
+    load,
+    memory_of,
+    past,
+    scratch,
+    spread,
+    store,
+    whole,
+)
 from holoserve.models.kernels.cpu.parallel import over_rows
-from holoserve.models.kernels.cpu.rows import CpuStage, Field, dense, pair_at
+from holoserve.models.kernels.cpu.rows import Field, dense, new_field, new_plane, pair_at
 from holoserve.models.kernels.definitions import Aim, RealPanel, Stages
 from holoserve.models.kernels.pixels import Values, f32
 from holoserve.models.networks import panel_network
 from holoserve.models.networks.network import RADIUS
 from holoserve.models.networks.panel_network import PanelInputs, PanelStage
 from holoserve.models.real_panel.carriers import TABLE_SIDE
-from holoserve.optics.crosstalk import GATHERED, OFFSETS, PLACES, Crosstalk, gathering
+from holoserve.optics.beam import Shape
+from holoserve.optics.crosstalk import GATHERED, NEIGHBOURS, OFFSETS, PLACES, Crosstalk, gathering
 from holoserve.optics.levels import TABLE_SIZE, Floats, Levels
 from holoserve.optics.panel_model import PanelModel
 from holoserve.optics.patterns import ramps
 
-STRIP = 480  # pixels of a row, whose places stay in the nearest cache
-SPAN = STRIP + 16  # with room for its neighbours
+STAGE_REACH = RADIUS + 2  # pixels: the filter, the crosstalk and the gathering
+RING = 8  # rows: a power of two, and over a stage's reach
 
 
 @kernel
@@ -52,96 +80,129 @@ def _start_rows(
             results[x] = entries[places[x]]
 
 
-@kernel
-def _dot(taps: Values, line: Floats, x: int) -> f32:
-    total = taps[0] * line[x]
-    for tap in range(1, len(taps)):
-        total += taps[tap] * line[x + tap]
-    return f32(total)
+@inlined
+def _around(taps: Values, line: Memory, x: int, total: Lanes) -> Lanes:
+    """Add a filter that is centred on `x`."""
+    for tap in range(len(taps)):
+        total += taps[tap] * load(line, x + tap - len(taps) // 2)
+    return total
 
 
 @kernel
-def _blurred_down(drive: Floats, y: int, shares: Values, start: int, line: Floats) -> None:
-    """Fill `line` from column `start`. The panel's edge stands in for what lies beyond it."""
-    first, last = max(0, -start), min(len(line), drive.shape[1] - start)
-    inside = line[first:last]
-    inside[:] = 0
-    for tap in range(len(shares)):
-        row, share = drive[min(max(y + tap - len(shares) // 2, 0), len(drive) - 1), start + first :], shares[tap]
-        for x in range(len(inside)):
-            inside[x] += share * row[x]
-    line[:first], line[last:] = inside[0], inside[-1]
+def _add_places(drives: Floats, y: int, size: Shape, optics: Values, ramp: Values, work: Floats, light: Floats) -> None:
+    """Add the light of row `y` of a tile to the rows that it reaches, in a ring. Phase is in turns here.
 
-
-@kernel
-def _light_rows(first: int, last: int, drive: Floats, optics: Values, ramp: Values, light: Field) -> None:
-    """Phase is in turns here. Each row of places is gathered along itself, and then added to the rows it reaches."""
-    (down, across, gather, tilts), (rows, columns) = optics, drive.shape
+    The tile's edge stands in for the drive beyond it, where there is no light.
+    """
+    (down, across, gather, tilts), (rows, columns), (row_turns, column_turns) = optics, size, ramp
     reach, taps = len(across[0]) // 2, len(gather[0])
-    line, real, imaginary = np.empty(SPAN, np.float32), np.empty(SPAN, np.float32), np.empty(SPAN, np.float32)
-    gathered, sums = np.empty((PLACES, 2 * STRIP), np.float32), np.empty((taps, 2 * STRIP), np.float32)
-    for left in range(0, columns, STRIP):
-        count, start = min(STRIP, columns - left), left - taps // 2
-        lit = max(0, -start), min(count + taps - 1, columns - start)
-        real[:], imaginary[:], sums[:] = 0, 0, 0
-        lit_real, lit_imaginary, column_turns = real[lit[0] : lit[1]], imaginary[lit[0] :], ramp[1][start + lit[0] :]
-        for y in range(first - taps // 2, last + taps // 2):
-            gathered[:] = 0
-            for above in range(PLACES if 0 <= y < rows else 0):
-                _blurred_down(drive, y, down[above], start + lit[0] - reach, line)
-                real_sum, imaginary_sum = gathered[above, :STRIP], gathered[above, STRIP:]
-                for beside in range(PLACES):
-                    shares, weights, turns = across[beside], gather[beside], tilts[above][beside] - ramp[0][y]
-                    for x in range(len(lit_real)):
-                        angle = _dot(shares, line, x) + (turns - column_turns[x])
-                        lit_real[x], lit_imaginary[x] = pixels.coarse_phasor(angle)
-                    for x in range(STRIP):
-                        real_sum[x] += _dot(weights, real, x)
-                    for x in range(STRIP):
-                        imaginary_sum[x] += _dot(weights, imaginary, x)
-            one, two, three, four = gathered[0], gathered[1], gathered[2], gathered[3]
+    line, lent = past(memory_of(work), LANES), past(memory_of(work), 2 * ROW)
+    sources, sums, steering = memory_of(drives), memory_of(light), memory_of(column_turns)
+    darken(row_of(light, y + taps // 2), 0, whole(columns))
+    for above in range(PLACES):
+        shares, tilt, turn = down[above], tilts[above], row_turns[y]
+        weights = gather[above]
+        for x in range(0, columns, LANES):
+            total = spread(0)
+            for tap in range(len(shares)):
+                total += shares[tap] * load(sources, min(max(y + tap - reach, 0), rows - 1) % RING * ROW + x)
+            store(line, x, total)
+        for x in range(1, reach + 1):
+            line[-x], line[columns - 1 + x] = line[0], line[columns - 1]
+        for x in range(0, columns, LANES):
+            along = load(steering, x) + turn
+            a, b = _around(across[0], line, x, tilt[0] - along), _around(across[1], line, x, tilt[1] - along)
+            c, d = _around(across[2], line, x, tilt[2] - along), _around(across[3], line, x, tilt[3] - along)
+            one, two = pixels.coarse_phasor(a), pixels.coarse_phasor(b)
+            three, four = pixels.coarse_phasor(c), pixels.coarse_phasor(d)
+            for tap in range(taps):  # what this pixel lends to each of those beside it
+                share = pixels.plus(pixels.scaled(one, gather[0][tap]), two, gather[1][tap])
+                put_value(
+                    lent, tap * ROW + x, pixels.plus(pixels.plus(share, three, gather[2][tap]), four, gather[3][tap])
+                )
+        for tap in range(taps):
+            darken(past(lent, tap * ROW), columns, whole(columns))
+        for x in range(0, columns, LANES):
+            gathered = value_at(lent, x - taps // 2)
+            for tap in range(1, taps):
+                gathered = pixels.plus(gathered, value_at(lent, tap * ROW + x + tap - taps // 2), f32(1))
             for tap in range(taps):
-                total = sums[(y + taps // 2 - tap) % taps]
-                a, b, c, d = gather[0][tap], gather[1][tap], gather[2][tap], gather[3][tap]
-                for x in range(2 * STRIP):
-                    total[x] += a * one[x] + b * two[x] + c * three[x] + d * four[x]
-            done = sums[(y - taps // 2) % taps]
-            if y - taps // 2 >= first:
-                out = light[y - taps // 2, left : left + count].view(np.float32)
-                for x in range(count):
-                    out[2 * x], out[2 * x + 1] = done[x], done[STRIP + x]
-            done[:] = 0
+                at = ((y + taps // 2 - tap) & (len(light) - 1)) * ROW + x
+                put_value(sums, at, pixels.plus(value_at(sums, at), gathered, weights[tap]))
+
+
+@inlined
+def _ramp_of(ramp: Values, tile: Tile) -> Values:
+    across = scratch(WIDTH)
+    across[: tile.size[1]] = ramp[1][tile.left : tile.left + tile.size[1]]
+    return ramp[0][tile.top :], across
 
 
 @kernel
-def _stage_rows(first: int, last: int, state: Values, taps: Values, stage: Values) -> None:
-    wanted, light, drive, ahead = state
-    rows, columns = drive.shape
-    errors, parts, filtered = (
-        np.zeros((WINDOW, ROW), np.float32),
-        np.empty(5 * ROW, np.float32),
-        np.zeros(ROW, np.float32),
-    )
-    width = math.ceil(columns / math.ceil(columns / (WIDTH - 2 * RADIUS)))
-    for left in range(0, columns, width):
-        start, end = max(0, left - RADIUS), min(columns, left + width + RADIUS)
-        errors[:] = 0
-        for loading in range(first - RADIUS, last + RADIUS):
-            error, y = errors[loading % WINDOW], loading - RADIUS
-            if 0 <= loading < rows:
-                made, meant = light[loading, start:end].view(np.float32), wanted[loading, start:end].view(np.float32)
-                for x in range(end - start):
-                    put_value(error, x, pixels.plus(pair_at(made, x), pair_at(meant, x), f32(-1)))
-            else:
-                error[:] = 0
-            if y >= first:
-                filter_row(errors, y, taps, parts, filtered)
-                made, meant = light[y, left:].view(np.float32), wanted[y, left:].view(np.float32)
-                own, drives, aheads = filtered[left - start :], drive[y, left : left + width], ahead[y, left:]
-                for x in range(len(drives)):
-                    both = drives[x], aheads[x]
-                    both = pixels.stepped(both, pair_at(made, x), value_at(own, x), pair_at(meant, x), stage)
-                    drives[x], aheads[x] = both
+def _sample_tile(tile: Tile, drive: Floats, optics: Values, ramp: Values, out: Field) -> None:
+    (rows, columns), reach, half = tile.size, len(optics[0][0]) // 2, len(optics[2][0]) // 2
+    drives, work, light, ramp = new_rows(RING), new_rows(GATHERED + 3), new_rows(2 * RING), _ramp_of(ramp, tile)
+    for loading in range(tile.rows[1] + reach + half):
+        if loading < rows:
+            copy(drive[tile.top + loading, tile.left : tile.left + columns], drives[loading % RING])
+        if 0 <= loading - reach < rows:
+            _add_places(drives, loading - reach, tile.size, optics, ramp, work, light)
+        y = loading - reach - half
+        if y >= tile.rows[0]:
+            row = out[tile.top + y, tile.left + tile.columns[0] : tile.left + tile.columns[1]].view(np.float32)
+            real, imaginary = (
+                light[y % len(light), tile.columns[0] :],
+                light[y % len(light), IMAGINARY + tile.columns[0] :],
+            )
+            for x in range(len(row) // 2):
+                row[2 * x], row[2 * x + 1] = real[x], imaginary[x]
+
+
+@kernel
+def _step_row(errors: Floats, y: int, columns: int, taps: Values, stage: Values, state: Values) -> None:
+    """A row of drives holds the one that is ahead, and then the last one."""
+    wanted, light, drives, following = state
+    rows, carried = begin_filter(errors, y, taps)
+    for x in range(0, columns, LANES):
+        error, carried = filtered(rows, x, taps, carried)
+        ahead, drive = value_at(drives, x)
+        drive, ahead = pixels.stepped((drive, ahead), value_at(light, x), error, value_at(wanted, x), stage)
+        put_value(following, x, (ahead, drive))
+
+
+@kernel
+def _improve_tile(tile: Tile, field: Field, start: Floats, sampling: Values, network: Values, out: Floats) -> None:
+    """Rows flow through all the stages at once, as they do for an ideal panel."""
+    (rows, columns), (taps, stages), (optics, ramp) = tile.size, network, sampling
+    count, work, ramp = len(stages), new_rows(GATHERED + 3), _ramp_of(ramp, tile)
+    wanted, errors = new_rows(count * STAGE_REACH + 1), new_rows(count * WINDOW).reshape(count, WINDOW, ROW)
+    drives, lights = new_rows((count + 1) * RING).reshape(-1, RING, ROW), new_rows(count * RING).reshape(-1, RING, ROW)
+    for loading in range(tile.rows[1] + count * STAGE_REACH):
+        if loading < rows:
+            row, given = wanted[loading % len(wanted)], start[tile.top + loading, tile.left : tile.left + columns]
+            values = field[tile.top + loading, tile.left : tile.left + columns].view(np.float32)
+            for x in range(columns):
+                row[x], row[IMAGINARY + x] = pair_at(values, x)
+            copy(given, drives[0, loading % RING])
+            copy(given, drives[0, loading % RING, IMAGINARY:])
+        for stage in range(count):
+            newest, light = loading - stage * STAGE_REACH, lights[stage]
+            if 0 <= newest - 1 < rows:
+                _add_places(drives[stage], newest - 1, tile.size, optics, ramp, work, light)
+            y = newest - 2
+            if y >= 0:
+                error, made, meant = row_of(errors[stage], y), row_of(light, y), row_of(wanted, y)
+                for x in range(0, columns, LANES):
+                    put_value(error, x, pixels.plus(value_at(made, x), value_at(meant, x), f32(-1)))
+                darken(error, columns if y < rows else 0, whole(columns))
+            y = newest - STAGE_REACH
+            if 0 <= y < rows:
+                state = row_of(wanted, y), row_of(light, y), row_of(drives[stage], y), row_of(drives[stage + 1], y)
+                _step_row(errors[stage], y, columns, taps, stages[stage], state)
+        y = loading - count * STAGE_REACH
+        if y >= tile.rows[0]:
+            done = drives[count, y % RING, IMAGINARY + tile.columns[0] : IMAGINARY + tile.columns[1]]
+            copy(done, out[tile.top + y, tile.left + tile.columns[0] :])
 
 
 @kernel
@@ -155,9 +216,17 @@ def _store_rows(first: int, last: int, drive: Floats, slices_a_radian: f32, tabl
             out[x] = table[places[x]]
 
 
-class CpuRealPanel(CpuStage, RealPanel):
+def _sampling(panel: PanelModel, crosstalk: Crosstalk, taps: int) -> tuple[Values, Values]:
+    """The optics and the steering's ramp, as `_add_places` takes them."""
+    down, across = panel.beam.steering
+    optics = crosstalk.down / math.tau, crosstalk.across, gathering(taps), -down * OFFSETS[:, None] - across * OFFSETS
+    ramp = tuple((one / math.tau).numpy() for one in ramps(panel.shape, panel.beam.steering))
+    return pixels.singles([one.tolist() for one in optics]), ramp
+
+
+class CpuRealPanel(RealPanel):
     def start(self, field: Tensor, gain: Tensor, aim: Aim, table: Tensor) -> tuple[Tensor, Tensor]:
-        wanted, drive = self.new_field(field.shape), self._new_drive(field.shape)
+        wanted, drive = new_field(field.shape), new_plane(field.shape)
         self._look_up(field, gain, aim, table, wanted, drive)
         return wanted, drive
 
@@ -166,20 +235,24 @@ class CpuRealPanel(CpuStage, RealPanel):
 
     def sampler(self, panel: PanelModel) -> Callable[[Tensor], Tensor]:
         assert panel.crosstalk
-        return self._sampler(panel, panel.crosstalk, GATHERED)
+        sampling, reach = _sampling(panel, panel.crosstalk, GATHERED), NEIGHBOURS // 2 + GATHERED // 2
+
+        def modulate(drive: Tensor) -> Tensor:
+            light = new_field(drive.shape)
+            over_tiles(_sample_tile, panel.shape, reach, dense(drive), *sampling, light.numpy())
+            return light
+
+        return modulate
 
     def network(self, stages: tuple[PanelStage, ...], inputs: PanelInputs, panel: PanelModel) -> Stages:
         assert panel.crosstalk
-        modulate = self._sampler(panel, panel.crosstalk.nearest(), panel_network.GATHERED)
+        sampling = _sampling(panel, panel.crosstalk.nearest(), panel_network.GATHERED)
         taps, constants = pixels.panel_arguments(stages, inputs)
-        taps = tuple(zip(*taps, strict=True))  # filter_row takes its lines down the columns
+        network = tuple(zip(*taps, strict=True)), constants  # the filter takes its lines down the columns
 
-        def run(wanted: Tensor, drive: Tensor) -> Tensor:
-            ahead = self._new_drive(drive.shape)
-            np.copyto(ahead.numpy(), drive.numpy())
-            for stage in constants:
-                state = wanted.numpy(), modulate(ahead).numpy(), drive.numpy(), ahead.numpy()
-                over_rows(_stage_rows, drive.shape, state, taps, stage)
+        def run(wanted: Tensor, start: Tensor) -> Tensor:
+            drive, reach = new_plane(start.shape), STAGE_REACH * len(stages)
+            over_tiles(_improve_tile, panel.shape, reach, dense(wanted), dense(start), sampling, network, drive.numpy())
             return drive
 
         return run
@@ -188,28 +261,6 @@ class CpuRealPanel(CpuStage, RealPanel):
         arguments = dense(drive), f32((TABLE_SIZE - 1) / 2 / half_stroke), table.numpy(), levels.numpy()
         over_rows(_store_rows, drive.shape, *arguments)
 
-    def _new_drive(self, shape: tuple[int, ...]) -> Tensor:
-        count = math.prod(shape)
-        return self.new_field(((count + 1) // 2,)).view(torch.float32)[:count].view(shape)
-
     def _look_up(self, field: Tensor, gain: Tensor, aim: Aim, table: Tensor, wanted: Tensor, out: Tensor) -> None:
         inputs = field.numpy(), np.complex64(gain.item()), tuple(part.numpy() for part in aim), table.numpy()
         over_rows(_start_rows, field.shape, *inputs, wanted.numpy(), out.numpy())
-
-    def _sampler(self, panel: PanelModel, crosstalk: Crosstalk, taps: int) -> Callable[[Tensor], Tensor]:
-        down, across = panel.beam.steering
-        constants = (
-            crosstalk.down / math.tau,
-            crosstalk.across,
-            gathering(taps),
-            -down * OFFSETS[:, None] - across * OFFSETS,
-        )
-        optics = pixels.singles([one.tolist() for one in constants])
-        ramp = tuple((one / math.tau).numpy() for one in ramps(panel.shape, panel.beam.steering))
-
-        def modulate(drive: Tensor) -> Tensor:
-            light = self.new_field(drive.shape)
-            over_rows(_light_rows, drive.shape, dense(drive), optics, ramp, light.numpy())
-            return light
-
-        return modulate

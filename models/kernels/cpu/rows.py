@@ -13,35 +13,37 @@ from torch import Tensor
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.definitions import Stage
+from holoserve.models.kernels.cpu.lanes import scratch
 from holoserve.optics.levels import Floats, Levels, Output
 
 Field = NDArray[np.complex64]
 Destination = tuple[Levels, Levels, NDArray[np.int16]]  # the levels, and the quantiser's table and wavefront
 
-MOST_SPARE_FIELDS = 6
+_spare: deque[Floats] = deque(maxlen=12)
+_taking = threading.Lock()
 
 
-class CpuStage(Stage):
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
-        self._spare: deque[Field] = deque(maxlen=MOST_SPARE_FIELDS)
-        self._taking = threading.Lock()
+def spare_memory(size: int) -> Floats:
+    """Fresh pages cost more than the arithmetic on them, so memory comes back here once nothing refers to it."""
+    with _taking:
+        for _ in range(len(_spare)):
+            if size <= len(memory := _spare.popleft()) < 1.5 * size:
+                break
+            _spare.append(memory)
+        else:
+            memory = scratch(size)
+    # Through a memoryview, or NumPy would let views of the loan refer to `memory` alone.
+    loan = np.frombuffer(memory.data, np.float32, size)
+    weakref.finalize(loan, _spare.append, memory).atexit = False
+    return loan
 
-    def new_field(self, shape: tuple[int, ...]) -> Tensor:
-        """Fresh pages cost more than the arithmetic on them, so memory comes back here once nothing refers to it."""
-        size = math.prod(shape)
-        with self._taking:
-            for _ in range(len(self._spare)):
-                if size <= len(memory := self._spare.popleft()) < 1.5 * size:
-                    break
-                self._spare.append(memory)
-            else:
-                memory = np.empty(size, np.complex64)
-        # Through a memoryview, or NumPy would let views of the loan refer to `memory` alone.
-        loan = np.frombuffer(memory.data, np.complex64, size)
-        weakref.finalize(loan, self._spare.append, memory).atexit = False
-        return torch.from_numpy(loan).view(shape)
+
+def new_plane(shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(spare_memory(math.prod(shape))).view(shape)
+
+
+def new_field(shape: tuple[int, ...]) -> Tensor:
+    return torch.view_as_complex(new_plane((*shape, 2)))
 
 
 def dense(tensor: Tensor) -> NDArray[Any]:

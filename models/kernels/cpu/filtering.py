@@ -1,0 +1,131 @@
+"""Symmetric 9 x 9 filters of complex rows, which both networks use.
+
+A row holds Re and then Im, each followed by zeros. A ring is the last few rows of a tile, by their number.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from holoserve.models.kernels import pixels
+from holoserve.models.kernels.compiler import kernel
+from holoserve.models.kernels.cpu.lanes import (
+    LANES,
+    Lanes,
+    Memory,
+    inlined,
+    load,
+    memory_of,
+    past,
+    scratch,
+    shifted,
+    spread,
+    store,
+)
+from holoserve.models.kernels.cpu.parallel import WORKERS, run_jobs
+from holoserve.models.kernels.pixels import Pair, Values
+from holoserve.models.networks.network import RADIUS
+from holoserve.optics.beam import Shape
+from holoserve.optics.levels import Floats
+
+WIDTH = 704  # of a tile with its halo, at most. All of a network's rings then fit in a core's own cache
+IMAGINARY = WIDTH + 16
+ROW = 2 * IMAGINARY
+WINDOW = 2 * RADIUS + 1
+
+
+class Tile(NamedTuple):
+    """Part of the panel with a halo round it, to be worked on as if it were a panel."""
+
+    top: int
+    left: int
+    size: Shape
+    rows: tuple[int, int]  # within it, the range that is clear of the halo
+    columns: tuple[int, int]
+
+
+def _cuts(length: int, count: int, halo: int, periodic: bool) -> Iterator[tuple[int, int, tuple[int, int]]]:
+    for first, last in itertools.pairwise(length * index // count for index in range(count + 1)):
+        start, end = (first - halo, last + halo) if periodic else (max(0, first - halo), min(length, last + halo))
+        yield start, end - start, (first - start, last - start)
+
+
+def over_tiles(
+    tile_kernel: Callable[..., None], shape: tuple[int, ...], halo: int, *arguments: object, periodic: bool = False
+) -> None:
+    """Call tile_kernel(tile, *arguments) on tiles that cover an (H, W) shape, in equal shares for the cores.
+
+    If it is `periodic`, halos reach past its edges.
+    """
+    across = math.ceil(shape[1] / (WIDTH - 2 * halo))
+    down = max(1, min(WORKERS // math.gcd(across, WORKERS), shape[0] // (4 * halo + 32)))
+    tiles = [
+        Tile(top, left, (height, width), rows, columns)
+        for top, height, rows in _cuts(shape[0], down, halo, periodic)
+        for left, width, columns in _cuts(shape[1], across, halo, periodic)
+    ]
+    run_jobs(lambda index: tile_kernel(tiles[index], *arguments), len(tiles))
+
+
+@kernel
+def new_rows(count: int) -> Floats:
+    return scratch(count * ROW).reshape(count, ROW)
+
+
+@inlined
+def row_of(ring: Floats, y: int) -> Memory:
+    return past(memory_of(ring), y % len(ring) * ROW)
+
+
+@inlined
+def value_at(row: Memory, x: int) -> Pair:
+    return load(row, x), load(row, IMAGINARY + x)
+
+
+@inlined
+def put_value(row: Memory, x: int, value: Pair) -> None:
+    store(row, x, value[0])
+    store(row, IMAGINARY + x, value[1])
+
+
+@inlined
+def copy(source: Floats, target: Floats) -> None:
+    """numba's own assignment of slices doesn't vectorise."""
+    for x in range(len(source)):
+        target[x] = source[x]
+
+
+@inlined
+def darken(row: Memory, first: int, last: int) -> None:
+    for x in range(first, last):
+        row[x] = row[IMAGINARY + x] = 0
+
+
+@inlined
+def _slide(rows: Values, x: int, taps: Values, carried: Values) -> tuple[Lanes, Values]:
+    """Sum down the columns from `x`. That finishes the lanes before them."""
+    above = load(rows[0], x), load(rows[1], x), load(rows[2], x), load(rows[3], x), load(rows[4], x)
+    sums = pixels.line_sums(above + (load(rows[5], x), load(rows[6], x), load(rows[7], x), load(rows[8], x)), taps)  # noqa: RUF005
+    total, one, two, three, four = carried
+    right = (shifted(one, sums[1], 1) + shifted(two, sums[2], 2)) + shifted(three, sums[3], 3)
+    left = (shifted(one, sums[1], -1) + shifted(two, sums[2], -2)) + shifted(three, sums[3], -3)
+    carried = left + (sums[0] + shifted(four, sums[4], -4)), sums[1], sums[2], sums[3], sums[4]
+    return right + (total + shifted(four, sums[4], 4)), carried
+
+
+@inlined
+def begin_filter(ring: Floats, y: int, taps: Values) -> tuple[Values, Values]:
+    """The rows around row `y`, and what `filtered` carries along them."""
+    above = row_of(ring, y - 4), row_of(ring, y - 3), row_of(ring, y - 2), row_of(ring, y - 1), row_of(ring, y)
+    rows = above + (row_of(ring, y + 1), row_of(ring, y + 2), row_of(ring, y + 3), row_of(ring, y + 4))  # noqa: RUF005
+    dark = spread(0), spread(0), spread(0), spread(0), spread(0)
+    return rows, (_slide(rows, 0, taps, dark)[1], _slide(rows, IMAGINARY, taps, dark)[1])
+
+
+@inlined
+def filtered(rows: Values, x: int, taps: Values, carried: Values) -> tuple[Pair, Values]:
+    """Call it for each `x` in turn, from 0 and LANES apart."""
+    real, carried_real = _slide(rows, x + LANES, taps, carried[0])
+    imaginary, carried_imaginary = _slide(rows, IMAGINARY + x + LANES, taps, carried[1])
+    return (real, imaginary), (carried_real, carried_imaginary)
