@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from holoserve.cli.files.pictures import list_pictures, read_picture
+from holoserve.files import list_pictures, read_picture
 from holoserve.optics.beam import phasors
 from holoserve.optics.pictures import linear_light
 from holoserve.pipeline import Rig

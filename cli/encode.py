@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from holoserve.cli.files.frames import list_inputs, read_file, read_input
-from holoserve.cli.files.video import is_video
 from holoserve.cli.outputs import LEVEL_SUFFIXES, check_not_input, check_suffix, filling, write_levels, write_picture
 from holoserve.cli.signals import unwinding_on_signals
+from holoserve.files import Meaning, is_video, list_inputs, read_file, read_frame
 from holoserve.optics.levels import as_levels
 from holoserve.pipeline import Pipeline, load_rig
 from holoserve.pipeline.rig_file import files_of
@@ -25,7 +24,7 @@ def _inputs(options: Namespace) -> list[Path | None]:
 
 
 def _encode_file(pipeline: Callable[[], Pipeline], source: Path, output: Path, options: Namespace) -> None:
-    kind, array, settings = read_input(source, options)
+    kind, array, settings = read_frame(source, Meaning.of(options))
     levels, rig = pipeline().encode_on_device(kind, array, **settings), pipeline().rig
     if options.signal:
         if levels.ndim > 3 or rig.sequential:

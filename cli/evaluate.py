@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from holoserve.cli.files.pictures import list_pictures, read_picture
 from holoserve.cli.outputs import filling
 from holoserve.cli.plots import plot_brightness, plot_crops
 from holoserve.cli.signals import unwinding_on_signals
+from holoserve.files import list_pictures, read_picture
 from holoserve.pipeline import Rig, load_rig
 from holoserve.pipeline.evaluation.comparison import BRIGHTNESSES, PAPER_BRIGHTNESS, Comparison
 from holoserve.pipeline.evaluation.scoring import Scores

@@ -6,28 +6,34 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from holoserve.cli.files.frames import Input, frame_options, list_inputs, read_input
-from holoserve.cli.files.video import is_video, read_video
 from holoserve.cli.remote import open_client
 from holoserve.clients import Client, HoloserveError
+from holoserve.files import Frame, Meaning, is_video, list_inputs, read_frame, read_video
+from holoserve.files.frames import frame_options
 
 FOLDER_FPS = 10
 
-Timed = tuple[float, Callable[[], Input]]  # how many seconds it stays, and how to read it
+Timed = tuple[float, Callable[[], Frame]]  # how many seconds it stays, and how to read it
 
 
 def _video(options: Namespace, far_field: bool) -> Iterator[Timed]:
     if options.kind not in (None, "image") or options.phase or options.variable:
         raise HoloserveError("bad_request", "A video holds pictures. Leave out --as, --phase and --variable.")
-    settings = frame_options(options)
+    settings = frame_options(Meaning.of(options))
     if far_field and options.full_scale is None:  # or ORAP would set each frame's brightness anew
         settings["full_scale"] = "smooth"
     for duration_s, picture in read_video(options.file):
-        yield 1 / options.fps if options.fps else duration_s, lambda picture=picture: ("image", picture(), settings)  # type: ignore[misc]
+        yield (
+            1 / options.fps if options.fps else duration_s,
+            lambda picture=picture: Frame("image", picture(), settings),
+        )  # type: ignore[misc]
 
 
 def _folder(options: Namespace) -> Iterator[Timed]:
-    return ((1 / (options.fps or FOLDER_FPS), partial(read_input, path, options)) for path in list_inputs(options.file))
+    return (
+        (1 / (options.fps or FOLDER_FPS), partial(read_frame, path, Meaning.of(options)))
+        for path in list_inputs(options.file)
+    )
 
 
 def _play(client: Client, frames: Iterable[Timed], wait: str, keep_time: bool) -> tuple[int, int]:
@@ -51,7 +57,7 @@ def send(options: Namespace) -> None:
     if not (video or options.file.is_dir()):
         if options.fps or options.loop:
             raise HoloserveError("bad_request", "--fps and --loop are for a video or a folder.")
-        kind, array, settings = read_input(options.file, options)
+        kind, array, settings = read_frame(options.file, Meaning.of(options))
         with open_client(options) as client:
             receipt = client.show(kind, array, wait=options.wait, **settings)
         print(f"frame {receipt.frame} {receipt.state}")

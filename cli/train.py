@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import distributed
 
-from holoserve.cli.files.pictures import list_pictures, read_picture
 from holoserve.cli.lasers import laser_index
 from holoserve.cli.outputs import check_suffix
+from holoserve.files import list_pictures, read_picture
 from holoserve.models.networks.network import MOST_STAGES
 from holoserve.models.training import trainer
 from holoserve.models.training.checkpoint import TrainingRun

@@ -9,9 +9,9 @@ from helpers import ANY_PORT, eventually, refused, run, segments, serve_command,
 from physics import field_of, random_levels, scene
 from PIL import Image
 
-from holoserve.cli.files.frames import read_file
 from holoserve.cli.main import main
 from holoserve.clients import Client
+from holoserve.files import read_file
 
 SHAPE = (3, 120, 200)
 PICTURE = scene(120, 200)

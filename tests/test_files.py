@@ -16,9 +16,8 @@ from helpers import pipeline_of, refused, run, serving, write_rig
 from physics import field_of, level_distance, scene
 from PIL import Image
 
-from holoserve.cli.files.pictures import read_picture
-from holoserve.cli.files.video import read_video
 from holoserve.clients import Client
+from holoserve.files import read_picture, read_video
 
 SHAPE = (3, 48, 48)  # square, so that a transpose raises no error
 PICTURE = scene(48, 48)

@@ -1,20 +1,48 @@
 """From files, and the options that say what they mean, to one frame."""
 
 import math
-from argparse import Namespace
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from holoserve.cli.files.arrays import ARRAY_SUFFIXES, read_array
-from holoserve.cli.files.pictures import PICTURE_SUFFIXES, in_natural_order, read_picture, read_planes
+from holoserve.files.arrays import ARRAY_SUFFIXES, read_array
+from holoserve.files.pictures import PICTURE_SUFFIXES, in_natural_order, read_picture, read_planes
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.messages import FullScale, Kind
 
 Array = NDArray[Any]
-Input = tuple[Kind, Array, dict[str, Any]]  # with the options that go with it
+
+
+class Frame(NamedTuple):
+    """The arguments of `Client.show` and `Pipeline.encode`."""
+
+    kind: Kind
+    array: Array
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meaning:
+    """What a file holds, and the files that go with it. Each field is an option of `holoserve send`."""
+
+    kind: Kind | None = None
+    variable: str | None = None
+    phase: Path | None = None
+    phase_variable: str | None = None
+    depth: Path | None = None
+    depth_variable: str | None = None
+    depth_range: tuple[float, float] | None = None
+    depth_unit: Literal["mm", "dioptres"] | None = None
+    distance_mm: float | None = None
+    full_scale: FullScale | None = None
+
+    @classmethod
+    def of(cls, options: object) -> Self:
+        """From a command's options."""
+        return cls(**{field.name: getattr(options, field.name, None) for field in fields(cls)})
 
 
 def _bad(message: str) -> HoloserveError:
@@ -68,11 +96,11 @@ def _grey_if_it_is(array: Array) -> Array:
     return array[..., 0] if array.ndim == 3 and array.shape[-1] <= 3 and (array == array[..., :1]).all() else array
 
 
-def _read_pair(path: Path, options: Namespace) -> Array:
+def _read_pair(path: Path, phase_path: Path, options: Meaning) -> Array:
     """Unsigned pixels are linear: white is an amplitude of 1, and one past white a phase of 2 pi."""
     amplitude, phase = (
         _numbers(path, options.variable, "--variable"),
-        _numbers(options.phase, options.phase_variable, "--phase-variable"),
+        _numbers(phase_path, options.phase_variable, "--phase-variable"),
     )
     if amplitude.dtype.kind == "c" or phase.dtype.kind not in "uf":
         raise _bad("With --phase, give a real amplitude, and a phase as radians or as unsigned grey levels.")
@@ -86,9 +114,9 @@ def _read_pair(path: Path, options: Namespace) -> Array:
     return np.asarray(amplitude * np.exp(1j * phase))
 
 
-def _read_depth(options: Namespace) -> Array:
+def _read_depth(path: Path, options: Meaning) -> Array:
     depth, ends = (
-        _grey_if_it_is(_numbers(options.depth, options.depth_variable, "--depth-variable")),
+        _grey_if_it_is(_numbers(path, options.depth_variable, "--depth-variable")),
         options.depth_range,
     )
     if depth.ndim != 2 or depth.dtype.kind not in "uif":
@@ -105,23 +133,23 @@ def _read_depth(options: Namespace) -> Array:
     return np.asarray(ends[0] + shares * (ends[1] - ends[0]))
 
 
-def frame_options(options: Namespace) -> dict[str, Any]:
+def frame_options(options: Meaning) -> dict[str, Any]:
     for name, needed in [
         ("phase_variable", "phase"),
         *((f"depth_{key}", "depth") for key in ("variable", "range", "unit")),
     ]:
         if getattr(options, name) and not getattr(options, needed):
             raise HoloserveError("bad_request", f"--{name.replace('_', '-')} needs --{needed}.")
-    depth = {f"depth_{options.depth_unit or 'mm'}": _read_depth(options)} if options.depth else {}
+    depth = {f"depth_{options.depth_unit or 'mm'}": _read_depth(options.depth, options)} if options.depth else {}
     return {"full_scale": options.full_scale, "distance_mm": options.distance_mm, **depth}
 
 
-def read_input(path: Path, options: Namespace) -> Input:
+def read_frame(path: Path, options: Meaning) -> Frame:
     if options.phase is None:
-        return *read_file(path, options.kind, options.variable), frame_options(options)
+        return Frame(*read_file(path, options.kind, options.variable), frame_options(options))
     if options.kind not in (None, "field"):
         raise HoloserveError("bad_request", f"An amplitude and a phase make a field. Leave out --as {options.kind}.")
-    return "field", _read_pair(path, options), frame_options(options)
+    return Frame("field", _read_pair(path, options.phase, options), frame_options(options))
 
 
 def list_inputs(folder: Path) -> list[Path]:

@@ -1,1 +1,0 @@
-"""Reading what users give `send`, `encode` and the rest. Each reader's library is imported on use."""
