@@ -1,73 +1,85 @@
 """holoserve send."""
 
-import itertools
+import logging
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext
 from functools import partial
+from pathlib import Path
 
+from holoserve.cli.feed import Feed
+from holoserve.cli.playlist import Playlist
 from holoserve.cli.remote import open_client
-from holoserve.clients import Client, HoloserveError
-from holoserve.files import Frame, Meaning, is_video, list_inputs, read_frame, read_video
-from holoserve.files.frames import frame_options
+from holoserve.clients import HoloserveError
+from holoserve.files import Frame, Meaning, is_video, list_inputs, read_frame, read_live
+from holoserve.files.live import is_live
 
-FOLDER_FPS = 10
+log = logging.getLogger(__name__)
 
-Timed = tuple[float, Callable[[], Frame]]  # how many seconds it stays, and how to read it
-
-
-def _video(options: Namespace, far_field: bool) -> Iterator[Timed]:
-    if options.kind not in (None, "image") or options.phase or options.variable:
-        raise HoloserveError("bad_request", "A video holds pictures. Leave out --as, --phase and --variable.")
-    settings = frame_options(Meaning.of(options))
-    if far_field and options.full_scale is None:  # or ORAP would set each frame's brightness anew
-        settings["full_scale"] = "smooth"
-    for duration_s, picture in read_video(options.file):
-        yield (
-            1 / options.fps if options.fps else duration_s,
-            lambda picture=picture: Frame("image", picture(), settings),
-        )  # type: ignore[misc]
+REOPEN_S = 0.5
 
 
-def _folder(options: Namespace) -> Iterator[Timed]:
-    return (
-        (1 / (options.fps or FOLDER_FPS), partial(read_frame, path, Meaning.of(options)))
-        for path in list_inputs(options.file)
-    )
+def _send_still(frame: Frame, options: Namespace) -> None:
+    if options.fps or options.loop:
+        raise HoloserveError("bad_request", "--fps and --loop are for a video, a folder or a live source.")
+    try:
+        with open_client(options) as client, client.hold() if options.hold_s else nullcontext():
+            kind, array, settings = frame if frame.kind == "image" else frame.for_lasers(client.status()["shape"][0])
+            receipt = client.show(kind, array, wait=options.wait, **settings)
+            print(f"frame {receipt.frame} {receipt.state}", flush=True)
+            time.sleep(options.hold_s or 0)
+    except HoloserveError as error:
+        if error.code != "hold_lost":
+            raise
+        cause = "someone blanked or stopped the panel, or the server restarted"
+        raise HoloserveError(error.code, f"It didn't stay up for {options.hold_s:g} s: {cause}.") from None
 
 
-def _play(client: Client, frames: Iterable[Timed], wait: str, keep_time: bool) -> tuple[int, int]:
-    """Return how many frames there were, and how many were dropped to keep time. The last never is."""
-    due_s, count, dropped = None, 0, 0
-    for (duration_s, read), following in itertools.pairwise(itertools.chain(frames, [None])):  # type: ignore[misc]
-        count += 1
-        if keep_time and following and due_s and time.perf_counter() > due_s + duration_s:
-            due_s, dropped = due_s + duration_s, dropped + 1
-            continue
-        kind, array, settings = read()
-        time.sleep(max(0, (due_s or 0) - time.perf_counter()))
-        began_s = time.perf_counter()
-        client.show(kind, array, wait=wait, **settings)
-        due_s = (due_s if keep_time and due_s else began_s) + duration_s
-    return count, dropped
+def _play_live(source: str, meaning: Meaning, feed: Feed, options: Namespace) -> None:
+    """A source that has never opened is more likely mistyped than late, so only `--loop` waits for it."""
+    settings, opened, lost, due_s = meaning.video_settings(), False, False, 0.0
+    while True:
+        try:
+            for picture in read_live(source, options.fps):
+                if lost:
+                    log.info("The source is back.")
+                opened, lost = True, False
+                due_s = max(due_s, time.perf_counter()) + (1 / options.fps if options.fps else 0)
+                feed.offer(Frame("image", picture, settings), moving=True)
+                time.sleep(max(0, due_s - time.perf_counter()))
+            if not options.loop:
+                return
+        except HoloserveError as error:
+            if error.code != "no_source" or not (opened or options.loop):
+                raise
+            if not lost:
+                log.warning("%s Waiting for it.", error.message)
+            lost = True
+            time.sleep(REOPEN_S)
+
+
+def _check_names(path: Path, meaning: Meaning) -> None:
+    """A loop outlives a bad file, and would wait for ever on a mistyped one."""
+    path.stat()
+    if path.is_dir():
+        list_inputs(path, videos=True)
+    meaning.settings()
 
 
 def send(options: Namespace) -> None:
-    video = not options.file.is_dir() and is_video(options.file)
-    if not (video or options.file.is_dir()):
-        if options.fps or options.loop:
-            raise HoloserveError("bad_request", "--fps and --loop are for a video or a folder.")
-        kind, array, settings = read_frame(options.file, Meaning.of(options))
-        with open_client(options) as client:
-            receipt = client.show(kind, array, wait=options.wait, **settings)
-        print(f"frame {receipt.frame} {receipt.state}")
+    meaning, path, live = Meaning.of(options), Path(options.file), is_live(options.file)
+    if not (live or path.is_dir() or is_video(path)):
+        _send_still(read_frame(path, meaning), options)
         return
-    with open_client(options) as client:
-        once = (
-            partial(_video, options, client.status()["encoder"]["name"] == "orap")
-            if video
-            else partial(_folder, options)
-        )
-        rounds = (once() for _ in (itertools.count() if options.loop else [0]))
-        count, dropped = _play(client, itertools.chain.from_iterable(rounds), options.wait, keep_time=video)
-    print(f"{count - dropped} of {count} frames shown" + "; the rest were dropped to keep time" * bool(dropped))
+    if options.hold_s:
+        raise HoloserveError("bad_request", "--hold-s is for one still frame.")
+    if not live:
+        _check_names(path, meaning)
+    with closing(Feed(partial(open_client, options), options.wait, endless=live or options.loop)) as feed:
+        if live:
+            _play_live(options.file, meaning, feed, options)
+            print(f"{feed.shown} frames shown")
+            return
+        (playlist := Playlist(path, meaning, feed, options.fps, loop=options.loop)).play()
+    remark = "; the rest were dropped to keep time" if playlist.dropped else ""
+    print(f"{feed.shown} of {feed.shown + playlist.dropped} frames shown{remark}")

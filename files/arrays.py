@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from holoserve.protocol.errors import HoloserveError
+from holoserve.files.reporting import bad_file, reading
+from holoserve.protocol.messages import MAX_ARRAY_BYTES
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
+
+
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in ARRAY_SUFFIXES
 
 
 def _flattened(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -52,7 +57,9 @@ def _matlab_variables(path: Path) -> dict[str, Any]:
 def _variables(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return {path.stem: np.asarray(np.lib.format.open_memmap(path, "r"))}
+        # Mapping lets a huge file be refused unread. But a mapped file that is then overwritten kills the process.
+        mapped = np.asarray(np.lib.format.open_memmap(path, "r"))
+        return {path.stem: mapped if mapped.nbytes > MAX_ARRAY_BYTES else np.load(path, allow_pickle=False)}
     if suffix == ".npz":
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
             return dict(saved)
@@ -62,13 +69,8 @@ def _variables(path: Path) -> dict[str, Any]:
 
 def read_array(path: Path, variable: str | None, option: str) -> NDArray[Any]:
     """The named variable, or the only one with rows and columns. `option` is how a user names it."""
-    try:
+    with reading(path, "Save plain numeric arrays, with numpy.save, numpy.savez or MATLAB's save (-v7 or -v7.3)."):
         variables = _variables(path)
-    except ModuleNotFoundError:
-        raise
-    except Exception as error:  # the libraries' errors share no narrower base
-        remedy = "Save plain numeric arrays, with numpy.save, numpy.savez or MATLAB's save (-v7 or -v7.3)."
-        raise HoloserveError("bad_file", f"Can't read {path}: {error}. {remedy}") from None
     arrays = {
         name: value
         for name, value in variables.items()
@@ -79,7 +81,7 @@ def read_array(path: Path, variable: str | None, option: str) -> NDArray[Any]:
     if variable is None and len(arrays) == 1:
         return next(iter(arrays.values()))
     if not arrays:
-        raise HoloserveError("bad_file", f"{path} holds no array of numbers with rows and columns.")
+        raise bad_file(f"{path} holds no array of numbers with rows and columns.")
     listing = ", ".join(f"{name!r} ({array.dtype} {array.shape})" for name, array in arrays.items())
     cause = f"has no array {variable!r}" if variable else "holds several arrays"
-    raise HoloserveError("bad_file", f"{path} {cause}. Give {option} one of: {listing}.")
+    raise bad_file(f"{path} {cause}. Give {option} one of: {listing}.")

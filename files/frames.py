@@ -1,19 +1,23 @@
 """From files, and the options that say what they mean, to one frame."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from holoserve.files.arrays import ARRAY_SUFFIXES, read_array
-from holoserve.files.pictures import PICTURE_SUFFIXES, in_natural_order, read_picture, read_planes
+from holoserve.files.arrays import holds_arrays, read_array
+from holoserve.files.depth import Pair, read_depth
+from holoserve.files.pictures import read_pages, read_raster
+from holoserve.files.raster import Array, Raster, own_white
+from holoserve.files.reporting import bad_file
+from holoserve.files.video import is_video, needs_ffmpeg, read_video
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import FullScale, Kind
-
-Array = NDArray[Any]
 
 
 class Frame(NamedTuple):
@@ -22,6 +26,19 @@ class Frame(NamedTuple):
     kind: Kind
     array: Array
     settings: dict[str, Any]
+
+    def for_lasers(self, count: int) -> "Frame":
+        """With one laser, a grey hologram that was saved as RGB counts once."""
+        array = self.array
+        thrice = self.kind != "image" and count == 1 and array.ndim == 3 and len(array) == 3
+        return self._replace(array=array[0]) if thrice and (array == array[0]).all() else self
+
+
+class Cue(NamedTuple):
+    """One frame of something that plays."""
+
+    duration_s: float | None  # None for a still or a page, which has no time of its own
+    read: Callable[[], Frame]  # a dropped frame can do without the call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,29 +51,44 @@ class Meaning:
     phase_variable: str | None = None
     depth: Path | None = None
     depth_variable: str | None = None
-    depth_range: tuple[float, float] | None = None
+    depth_range: Pair | None = None
+    depth_limits: Pair | None = None
     depth_unit: Literal["mm", "dioptres"] | None = None
     distance_mm: float | None = None
     full_scale: FullScale | None = None
+
+    def __post_init__(self) -> None:
+        needs = {f"depth_{key}": "depth" for key in ("variable", "range", "unit")}
+        for name, needed in {"phase_variable": "phase", **needs, "depth_limits": "depth_range"}.items():
+            if getattr(self, name) and not getattr(self, needed):
+                raise HoloserveError("bad_request", f"--{name} needs --{needed}.".replace("_", "-"))
+        if self.phase and self.kind not in (None, "field"):
+            raise HoloserveError("bad_request", f"An amplitude and a phase make a field. Leave out --as {self.kind}.")
 
     @classmethod
     def of(cls, options: object) -> Self:
         """From a command's options."""
         return cls(**{field.name: getattr(options, field.name, None) for field in fields(cls)})
 
+    def settings(self) -> dict[str, Any]:
+        """A frame's, with the depth map read."""
+        settings: dict[str, Any] = {"full_scale": self.full_scale, "distance_mm": self.distance_mm}
+        if self.depth:
+            depth = read_depth(self.depth, self.depth_range, self.depth_limits, self.depth_variable)
+            settings[f"depth_{self.depth_unit or 'mm'}"] = depth
+        return settings
 
-def _bad(message: str) -> HoloserveError:
-    return HoloserveError("bad_file", message)
+    def video_settings(self) -> dict[str, Any]:
+        if self.kind not in (None, "image") or self.phase or self.variable:
+            raise HoloserveError("bad_request", "A video holds pictures. Leave out --as, --phase and --variable.")
+        return self.settings()
 
 
-def _holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
-
-
-def _numbers(path: Path, variable: str | None, option: str) -> Array:
-    if variable and not _holds_arrays(path):
-        raise _bad(f"{path} is a picture, and has no variables. Leave out {option}.")
-    return read_array(path, variable, option) if _holds_arrays(path) else read_planes(path)
+def _numbers(path: Path, variable: str | None, option: str) -> tuple[Array, int]:
+    """With their white."""
+    if holds_arrays(path):
+        return (array := read_array(path, variable, option)), own_white(array)
+    return (raster := read_raster(path, variable, option)).numbers(), raster.white
 
 
 def _colour_first(array: Array) -> Array:
@@ -73,20 +105,27 @@ def _as_kind(path: Path, kind: Kind, array: Array) -> Array:
     if kind == "field" and array.dtype.kind != "c" and not halves:
         array = array.astype(np.complex64)
     if kind == "levels" and array.dtype.kind == "f":
-        raise _bad(f"{path} holds floats, not levels. If they are radians, use --as phase; or save uint8.")
+        raise bad_file(f"{path} holds floats, not levels. If they are radians, use --as phase; or save uint8.")
     return _colour_first(array)
 
 
-def read_file(path: Path, kind: Kind | None, variable: str | None = None) -> tuple[Kind, Array]:
-    if not _holds_arrays(path) and kind in ("field", "phase"):
-        raise _bad(
+def _of_raster(raster: Raster, kind: Kind | None) -> tuple[Kind, Array]:
+    if kind in ("field", "phase"):
+        raise bad_file(
             f"A picture holds no {kind}. Use --as levels for a hologram, or --phase for an amplitude and a phase."
         )
-    if not _holds_arrays(path) and kind != "levels" and not variable:
-        return "image", read_picture(path)
-    array = _numbers(path, variable, "--variable")
+    return (kind, _as_kind(raster.path, kind, raster.numbers())) if kind == "levels" else ("image", raster.picture())
+
+
+def read_file(path: str | PathLike[str], kind: Kind | None = None, variable: str | None = None) -> tuple[Kind, Array]:
+    """A file's array, with its kind. A picture is an image and a complex array is a field, unless `kind` says."""
+    if needs_ffmpeg(path := Path(path)):
+        raise bad_file(f"{path} is a video, which only `holoserve send` plays.")
+    if not holds_arrays(path):
+        return _of_raster(read_raster(path, variable), kind)
+    array = read_array(path, variable, "--variable")
     if kind is None and array.dtype.kind != "c":
-        raise _bad(
+        raise bad_file(
             f"{path} holds {array.dtype}. Say what it is with --as image, --as phase, --as levels or --as field."
         )
     return kind or "field", _as_kind(path, kind or "field", array)
@@ -96,65 +135,47 @@ def _grey_if_it_is(array: Array) -> Array:
     return array[..., 0] if array.ndim == 3 and array.shape[-1] <= 3 and (array == array[..., :1]).all() else array
 
 
-def _read_pair(path: Path, phase_path: Path, options: Meaning) -> Array:
+def _read_pair(path: Path, phase_path: Path, meaning: Meaning) -> Array:
     """Unsigned pixels are linear: white is an amplitude of 1, and one past white a phase of 2 pi."""
-    amplitude, phase = (
-        _numbers(path, options.variable, "--variable"),
-        _numbers(phase_path, options.phase_variable, "--phase-variable"),
-    )
+    amplitude, amplitude_white = _numbers(path, meaning.variable, "--variable")
+    phase, phase_white = _numbers(phase_path, meaning.phase_variable, "--phase-variable")
     if amplitude.dtype.kind == "c" or phase.dtype.kind not in "uf":
-        raise _bad("With --phase, give a real amplitude, and a phase as radians or as unsigned grey levels.")
+        raise bad_file("With --phase, give a real amplitude, and a phase as radians or as unsigned grey levels.")
     if amplitude.shape != phase.shape:
         amplitude, phase = _grey_if_it_is(amplitude), _grey_if_it_is(phase)
     amplitude, phase = _colour_first(amplitude), _colour_first(phase)
     if amplitude.shape[-2:] != phase.shape[-2:] or (amplitude.ndim == phase.ndim and amplitude.shape != phase.shape):
-        raise _bad(f"The amplitude is {amplitude.shape}, but the phase is {phase.shape}. They must match.")
-    amplitude = amplitude / np.iinfo(amplitude.dtype).max if amplitude.dtype.kind == "u" else amplitude
-    phase = phase * (math.tau / (np.iinfo(phase.dtype).max + 1)) if phase.dtype.kind == "u" else phase
+        raise bad_file(f"The amplitude is {amplitude.shape}, but the phase is {phase.shape}. They must match.")
+    amplitude = amplitude / amplitude_white if amplitude.dtype.kind == "u" else amplitude
+    phase = phase * (math.tau / (phase_white + 1)) if phase.dtype.kind == "u" else phase
     return np.asarray(amplitude * np.exp(1j * phase))
 
 
-def _read_depth(path: Path, options: Meaning) -> Array:
-    depth, ends = (
-        _grey_if_it_is(_numbers(path, options.depth_variable, "--depth-variable")),
-        options.depth_range,
-    )
-    if depth.ndim != 2 or depth.dtype.kind not in "uif":
-        raise _bad(f"{options.depth} is {depth.dtype} {depth.shape}. A depth map is grey: one real number a pixel.")
-    if ends is None:
-        if depth.dtype.kind != "f":
-            raise _bad(
-                f"{options.depth} holds grey levels. Say what black and white mean with --depth-range BLACK WHITE."
-            )
-        return depth
-    shares = depth / np.iinfo(depth.dtype).max if depth.dtype.kind == "u" else depth
-    if shares.min() < 0 or shares.max() > 1:
-        raise _bad(f"--depth-range needs grey levels, or floats from 0 to 1, and {options.depth} goes beyond that.")
-    return np.asarray(ends[0] + shares * (ends[1] - ends[0]))
+def read_frame(path: str | PathLike[str], meaning: Meaning | None = None) -> Frame:
+    """What `holoserve send` would send for a still file."""
+    meaning = meaning or Meaning()
+    if meaning.phase:
+        return Frame("field", _read_pair(Path(path), Path(meaning.phase), meaning), meaning.settings())
+    return Frame(*read_file(path, meaning.kind, meaning.variable), meaning.settings())
 
 
-def frame_options(options: Meaning) -> dict[str, Any]:
-    for name, needed in [
-        ("phase_variable", "phase"),
-        *((f"depth_{key}", "depth") for key in ("variable", "range", "unit")),
-    ]:
-        if getattr(options, name) and not getattr(options, needed):
-            raise HoloserveError("bad_request", f"--{name.replace('_', '-')} needs --{needed}.")
-    depth = {f"depth_{options.depth_unit or 'mm'}": _read_depth(options.depth, options)} if options.depth else {}
-    return {"full_scale": options.full_scale, "distance_mm": options.distance_mm, **depth}
+def _frame_of_video(picture: Callable[[], Array], settings: dict[str, Any]) -> Frame:
+    return Frame("image", picture(), settings)
 
 
-def read_frame(path: Path, options: Meaning) -> Frame:
-    if options.phase is None:
-        return Frame(*read_file(path, options.kind, options.variable), frame_options(options))
-    if options.kind not in (None, "field"):
-        raise HoloserveError("bad_request", f"An amplitude and a phase make a field. Leave out --as {options.kind}.")
-    return Frame("field", _read_pair(path, options.phase, options), frame_options(options))
+def _frame_of_page(page: Raster, kind: Kind | None, settings: dict[str, Any]) -> Frame:
+    return Frame(*_of_raster(page, kind), settings)
 
 
-def list_inputs(folder: Path) -> list[Path]:
-    """The pictures and arrays directly in a folder, less hidden files."""
-    suffixes = (*PICTURE_SUFFIXES, *ARRAY_SUFFIXES)
-    if found := [path for path in folder.glob("[!.]*") if path.suffix.lower() in suffixes]:
-        return in_natural_order(found)
-    raise _bad(f"{folder} holds no pictures or arrays. Give a folder of {', '.join(suffixes)}.")
+def read_cues(path: Path, meaning: Meaning) -> Iterator[Cue]:
+    """All the frames of any one file. An animation or a file of several pages may hold levels."""
+    if not is_video(path):
+        yield Cue(None, partial(read_frame, path, meaning))
+    elif needs_ffmpeg(path):
+        settings = meaning.video_settings()
+        for duration_s, picture in read_video(path):
+            yield Cue(duration_s, partial(_frame_of_video, picture, settings))
+    else:
+        settings = replace(meaning, kind=None).video_settings()
+        for page in read_pages(path):
+            yield Cue(page.duration_s, partial(_frame_of_page, page, meaning.kind, settings))

@@ -1,48 +1,40 @@
-"""Video files, through FFmpeg."""
+"""Anything that plays: video files, animations, and files of several pages."""
 
 from collections.abc import Callable, Iterator
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
+from holoserve.files.arrays import holds_arrays
+from holoserve.files.pictures import has_pages, read_pages
+from holoserve.files.raster import Array
 from holoserve.protocol.errors import HoloserveError
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".vob", ".wmv", ".flv", ".ogv"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mxf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".mjpeg", ".dv"),
+)
+PAGE_S = 0.1
 
 
-def is_video(path: Path) -> bool:
-    if path.suffix.lower() == ".gif":
-        with Image.open(path) as image:
-            return bool(getattr(image, "is_animated", False))
+def needs_ffmpeg(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def read_video(path: Path) -> Iterator[tuple[float, Callable[[], NDArray[Any]]]]:
-    """Each frame's duration in seconds, and a call for its upright picture, which a dropped frame can do without."""
-    import av
-
+def is_video(path: str | PathLike[str]) -> bool:
+    """Whether it plays. A damaged picture doesn't, and reading it says what is wrong."""
     try:
-        # With no protocol allowed, a playlist in disguise can't lead FFmpeg to other files or hosts.
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
-            if not container.streams.video:
-                raise HoloserveError("bad_file", f"{path} holds no video.")
-            stream = container.streams.video[0]
-            stream.codec_context.thread_type, held = "AUTO", None
-            usual_s = 1 / float(stream.guessed_rate or 25)
-            for frame in container.decode(stream):
-                if held is not None:
-                    gap_s = (frame.time or 0) - (held.time or 0)
-                    yield gap_s if gap_s > 0 else usual_s, _picture_of(held)
-                held = frame
-            if held is None:
-                raise HoloserveError("bad_file", f"{path} holds no frames.")
-            yield usual_s, _picture_of(held)
-    except av.FFmpegError as error:
-        raise HoloserveError("bad_file", f"Can't read the video {path}: {error.strerror}.") from None
+        return needs_ffmpeg(path := Path(path)) or (not holds_arrays(path) and has_pages(path))
+    except HoloserveError:
+        return False
 
 
-def _picture_of(frame: Any) -> Callable[[], NDArray[Any]]:
-    return lambda: np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+def read_video(path: str | PathLike[str]) -> Iterator[tuple[float, Callable[[], Array]]]:
+    """Each frame's duration in seconds, and a call for its picture, which a dropped frame can do without.
+
+    The pictures are like those of `read_picture`.
+    """
+    if needs_ffmpeg(path := Path(path)):
+        from holoserve.files.ffmpeg import read_video_file
+
+        return read_video_file(path)
+    return ((page.duration_s or PAGE_S, page.picture) for page in read_pages(path))

@@ -8,11 +8,10 @@ import time
 import av
 import cv2
 import hdf5storage
-import imagecodecs
 import numpy as np
 import pytest
 import scipy.io
-from helpers import pipeline_of, refused, run, serving, write_rig
+from helpers import pipeline_of, run, serving, write_rig
 from physics import field_of, level_distance, scene
 from PIL import Image
 
@@ -101,26 +100,6 @@ def test_pictures_keep_their_depth_alpha_and_turn(tmp_path):
     palette = Image.fromarray(picture).quantize(16)
     palette.save(tmp_path / "palette.png", transparency=3)
     assert (read_picture(tmp_path / "palette.png")[..., 3] == 255 * (np.asarray(palette) != 3)).all()
-
-
-def test_a_colour_profile_is_followed_and_a_tiff_of_several_pages_is_refused(tmp_path):
-    picture, srgb = np.dstack([scene(20, 30), scene(20, 30, 1)[..., 0]]), imagecodecs.cms_profile("srgb")
-    exchanged = srgb.replace(b"rXYZ", b"tXYZ").replace(b"gXYZ", b"rXYZ").replace(b"tXYZ", b"gXYZ")
-
-    def read(pixels, profile, name="tagged.png"):
-        Image.fromarray(pixels).save(tmp_path / name, icc_profile=profile)
-        return read_picture(tmp_path / name)
-
-    assert (read(picture, srgb) == picture).all()
-    assert np.abs(read(picture, exchanged, "tagged.tif") - picture[..., [1, 0, 2, 3]].astype(int)).max() <= 1
-    linear = imagecodecs.cms_profile("gray", gamma=1.0)
-    for dtype in (np.uint8, np.uint16):  # a fifth of the light is 0.485 in sRGB
-        white = np.iinfo(dtype).max
-        assert read(np.full((4, 4), white // 5, dtype), linear) / white == pytest.approx(0.485, abs=0.01)
-    page = Image.fromarray(picture)
-    page.save(tmp_path / "pages.tif", save_all=True, append_images=[page])
-    with refused("bad_file", "several pages"):
-        read_picture(tmp_path / "pages.tif")
 
 
 def test_one_picture_and_its_depth_give_the_same_levels_by_every_route(served, both, tmp_path):

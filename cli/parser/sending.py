@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from holoserve.cli.parser.common import Commands, connect, number, rig
 from holoserve.protocol.messages import Kind, Wait
@@ -17,25 +17,29 @@ def _full_scale(text: str) -> float | str:
 
 def add_commands(commands: Commands) -> None:
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("file", type=Path, metavar="FILE", help="a picture, .npy, .npz or .mat, or a folder of them")
     source.add_argument("--as", dest="kind", choices=get_args(Kind), help="what the file holds")
-    source.add_argument("--variable", metavar="NAME", help="which of the file's arrays")
+    source.add_argument("--variable", metavar="NAME", help="which of the file's arrays, or OpenEXR layers")
     source.add_argument("--phase", type=Path, metavar="FILE", help="a phase, for which the first file is the amplitude")
     source.add_argument("--phase-variable", metavar="NAME")
     source.add_argument("--depth", type=Path, metavar="FILE", help="a depth map for the picture")
     source.add_argument("--depth-variable", metavar="NAME")
-    source.add_argument(
-        "--depth-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="of a map of grey levels"
-    )
+    pair: dict[str, Any] = {"type": float, "nargs": 2}
+    source.add_argument("--depth-range", **pair, metavar=("BLACK", "WHITE"), help="the depths that these stand for")
+    source.add_argument("--depth-limits", **pair, metavar=("LOW", "HIGH"), help="the map's values for black and white")
     source.add_argument("--depth-unit", choices=("mm", "dioptres"), help="default: mm")
     source.add_argument("--distance-mm", type=float, metavar="Z", help="where a picture is in focus (default: 10)")
     source.add_argument("--full-scale", type=_full_scale, metavar="A", help="the amplitude that gets all the light")
 
-    send = commands.add("send:send", "show a file on a running server, or play a video or a folder", source, connect)
-    send.add_argument("--fps", type=number, metavar="N", help="default: the video's own, or 10 for a folder")
-    send.add_argument("--loop", action="store_true", help="play until Ctrl-C")
+    send = commands.add("send:send", "show a file, a folder or a live source on a running server", source, connect)
+    send.add_argument(
+        "file", metavar="SOURCE", help="a file, a folder, webcam[:N], screen[:WxH+X+Y], or a stream's address"
+    )
+    send.add_argument("--fps", type=number, metavar="N", help="default: the source's own, or 10 for stills")
+    send.add_argument("--loop", action="store_true", help="play until Ctrl-C, whatever interrupts it")
+    send.add_argument("--hold-s", type=number, metavar="S", help="keep a still up this long, while any video waits")
     send.add_argument("--wait", choices=get_args(Wait), default="presented", help="default: %(default)s")
     encode = commands.add("encode:encode", "turn a file into grey levels, with no server", source, rig)
+    encode.add_argument("file", type=Path, metavar="FILE", help="a picture, .npy, .npz or .mat, or a folder of them")
     encode.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help=".npy, .png or .bmp, or a folder"
     )

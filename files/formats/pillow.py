@@ -1,0 +1,107 @@
+"""JPEG, PNG, GIF, WebP, AVIF, BMP and whatever else Pillow opens."""
+
+import re
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from holoserve.files.colour import ADOBE_RGB, BT709, SRGB, Space
+from holoserve.files.raster import Array, Raster, upright
+
+LEAST_DELAY_MS, USUAL_DELAY_MS = 10, 100  # browsers give a GIF's frames the second if they ask for the first or less
+UNCALIBRATED = 0xFFFF  # EXIF's colour space
+
+
+def _open(path: Path) -> Any:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        raise ValueError("it is damaged, or of no known format") from None
+
+
+def _frames(image: Any) -> range:
+    """The others in a phone's JPEG are previews and maps, and an animated PNG may start with a stand-in."""
+    count = 1 if image.format in ("MPO", "PSD") else getattr(image, "n_frames", 1)
+    return range(int(bool(image.info.get("default_image")) and count > 1), count)
+
+
+def has_pages(path: Path) -> bool:
+    with _open(path) as image:
+        return len(_frames(image)) > 1
+
+
+def _png_chunks(data: bytes, *kinds: bytes) -> dict[bytes, bytes]:
+    """Pillow drops cICP, and finds a late eXIf only by decoding the pixels."""
+    found, at = {}, 8
+    while at + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if kind in kinds:
+            found[kind] = data[at + 8 : at + 8 + length]
+        at += length + 12
+    return found
+
+
+def _png_colour(info: dict[str, Any], codes: bytes | None) -> Space | bytes:
+    """In the standard's order of rank. A gamma of 2.2 is how programs without a profile write sRGB."""
+    if codes:
+        return Space.of_codes(codes[0], codes[1])
+    if info.get("icc_profile") or "srgb" in info:
+        return info.get("icc_profile") or SRGB
+    gamma, points = 1 / (info.get("gamma") or 1 / 2.2), info.get("chromaticity")
+    primaries = (*points[2:], *points[:2]) if points and all(points[1::2]) else BT709
+    return Space(
+        BT709 if np.allclose(primaries, BT709, atol=1e-3) else primaries, "srgb" if 2.15 < gamma < 2.25 else gamma
+    )
+
+
+def _colour(image: Any, path: Path) -> Space | bytes:
+    if image.info.get("icc_profile"):
+        return bytes(image.info["icc_profile"])
+    if image.format == "AVIF":  # Pillow doesn't pass these codes on
+        with path.open("rb") as file:
+            codes = re.search(rb"colrnclx\0(.)\0(.)", file.read(2**16), re.DOTALL)
+        return Space.of_codes(ord(codes[1]), ord(codes[2])) if codes else SRGB
+    exif = image.getexif()
+    if exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.ColorSpace) == UNCALIBRATED:
+        stated = ExifTags.IFD.Interop in exif.get_ifd(ExifTags.IFD.Exif)
+        if stated and exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex) == "R03":
+            return Space(ADOBE_RGB, 2.2)  # a camera says so in this way, with no profile
+    return SRGB
+
+
+def _samples(image: Any) -> Array:
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return np.asarray(image).astype(np.uint16)
+    if image.mode in ("I", "F", "CMYK"):
+        return np.array(image)
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def decode(path: Path) -> Iterator[Raster]:
+    with _open(path) as image:
+        frames, data = _frames(image), path.read_bytes() if image.format == "PNG" else None
+        chunks = _png_chunks(data or b"", b"cICP", b"eXIf")
+        if b"eXIf" in chunks:
+            image.info["exif"] = chunks[b"eXIf"]
+        colour = _png_colour(image.info, chunks.get(b"cICP")) if data else _colour(image, path)
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        for index in frames:
+            if frames.stop > 1:
+                image.seek(index)
+            # libpng keeps 16-bit colour and every kind of transparency, which Pillow doesn't.
+            samples = imagecodecs.png_decode(data) if data and frames.stop == 1 else _samples(image)
+            delay_ms = image.info.get("duration") or 0
+            delay_ms = delay_ms if delay_ms > LEAST_DELAY_MS * (image.format == "GIF") else USUAL_DELAY_MS
+            yield Raster(
+                path,
+                upright(np.atleast_3d(samples), orientation),
+                colour,
+                inked=image.mode == "CMYK",
+                duration_s=delay_ms / 1e3 if len(frames) > 1 else None,
+            )

@@ -1,0 +1,30 @@
+"""How the readers refuse a file, and how they tell of what they left out or assumed."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from holoserve.protocol.errors import HoloserveError
+
+
+def bad_file(message: str) -> HoloserveError:
+    return HoloserveError("bad_file", message)
+
+
+@contextmanager
+def reading(what: Path | str, remedy: str) -> Iterator[None]:
+    """Whatever a decoder raises in the block becomes `bad_file`."""
+    try:
+        yield
+    except (HoloserveError, ModuleNotFoundError):
+        raise
+    except Exception as error:  # the libraries' errors share no narrower base
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise bad_file(f"Can't read {what}: {cause or 'it is damaged'}. {remedy}") from None
+
+
+@lru_cache(4096)  # a loop reads the same files again and again
+def warn_once(message: str) -> None:
+    logging.getLogger("holoserve.files").warning(message)
