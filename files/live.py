@@ -14,7 +14,7 @@ from typing import Any
 from holoserve.files.raster import Array
 from holoserve.protocol.errors import HoloserveError
 
-SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https")
+SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp", "http", "https")
 # Without `file`, a playlist from the network can't lead FFmpeg to this machine's files.
 STREAM_OPTIONS = {"protocol_whitelist": ",".join((*SCHEMES, "tls", "crypto")), "analyzeduration": "1000000"}
 SCREEN_FPS = 30
@@ -128,7 +128,7 @@ def read_live(source: str, fps: float | None = None) -> Iterator[Array]:
     except ModuleNotFoundError:
         raise
     except Exception as error:
-        cause = "it is silent" if type(error).__name__ == "ExitError" else getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or error
         raise HoloserveError("no_source", f"Can't read {device.name}: {cause}.") from None
     finally:
         leaving.set()

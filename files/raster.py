@@ -32,6 +32,13 @@ def own_white(samples: Array) -> int:
     return np.iinfo(samples.dtype).max if samples.dtype.kind == "u" else 1
 
 
+def _contiguous(pixels: Array) -> Array:
+    """And writable, for torch. NumPy copies a turned picture fastest a channel at a time."""
+    if pixels.ndim == 2 or pixels[0].flags.c_contiguous:
+        return np.require(pixels, None, ("C", "W"))
+    return np.stack(list(np.moveaxis(pixels, -1, 0)), -1, np.empty(pixels.shape, pixels.dtype))
+
+
 def _as_codes(shares: Array) -> Array:
     return np.asarray(shares.clip(0, 1) * 65535 + 0.5).astype(np.uint16)
 
@@ -60,7 +67,7 @@ class Raster:
             raise bad_file(f"{self.path} is CMYK, which numbers can't be. Save it as grey or RGB.")
         if (self.samples[..., self._colours :] != self.white).any():
             raise bad_file(f"{self.path} is partly transparent, which numbers can't be. Save it opaque.")
-        return np.require(self.samples[..., :3] if self._colours == 3 else self.samples[..., 0], None, ("C", "W"))
+        return _contiguous(self.samples[..., :3] if self._colours == 3 else self.samples[..., 0])
 
     def picture(self) -> Array:
         """sRGB as (H, W), (H, W, 3) or (H, W, 4), in uint8, uint16 or floats from 0 to 1."""
@@ -77,7 +84,7 @@ class Raster:
             if alpha.dtype != srgb.dtype:
                 alpha = _as_codes(alpha / own_white(alpha))
             picture = np.dstack([np.broadcast_to(srgb, (*srgb.shape[:2], 3)), alpha])
-        return np.require(picture, None, ("C", "W"))
+        return _contiguous(picture)
 
     def _standard_samples(self) -> Array:
         """In one of the server's three dtypes, and with its white."""

@@ -20,6 +20,8 @@ def reading(what: Path | str, remedy: str) -> Iterator[None]:
         yield
     except (HoloserveError, ModuleNotFoundError):
         raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise bad_file(f"Can't read {what}: {error.strerror}.") from None
     except Exception as error:  # the libraries' errors share no narrower base
         cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
         raise bad_file(f"Can't read {what}: {cause or 'it is damaged'}. {remedy}") from None

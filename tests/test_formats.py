@@ -243,7 +243,7 @@ def test_exr_and_pfm_hold_linear_light():
     assert_light(exr({**rgb("", bright.astype("f2")), "A": np.full((6, 8), 0.5, "f2"), "Z": RAMP}), bright.clip(0, 1))
     assert_light(exr({"Y": bright[..., 0]}), bright[..., 0].clip(0, 1))
     assert_light(exr(rgb("", (LIGHT @ TO_P3.T).astype("f4")), chromaticities=P3_XY), LIGHT)
-    for head, dtype in ((b"PF\n8 6\n-1.0\n", "<f4"), (b"PF\r\n8 6\r\n1\r\n", ">f4")):
+    for head, dtype in ((b"PF\n8 6\n-1.0\n", "<f4"), (b"PF\r\n8 6\r\n1 \r\n", ">f4")):
         Path("in.pfm").write_bytes(head + LIGHT[::-1].astype(dtype).tobytes())
         assert_light("in.pfm", LIGHT)
     Path("in.ppm").write_bytes(b"P6\n# 12 bits\n8 6\n4080\n" + (CODES.astype(int) * 16).astype(">u2").tobytes())
@@ -353,6 +353,10 @@ def test_a_file_that_is_cut_short_too_large_or_has_no_white_is_refused():
             path.write_bytes(whole[:length])
             with refused("bad_file", path.name):
                 read_picture(path)
+    circle = bytearray(Path(packed_tiff(GREY, 8, 1)).read_bytes())
+    Path("in.tif").write_bytes(circle[:-4] + circle[4:8])
+    with refused("bad_file", "circle"):
+        list(read_video("in.tif"))
     Path("huge.pgm").write_bytes(b"P5 60000 60000 255\n")
     with refused("bad_file", "60000 x 60000"):
         read_picture("huge.pgm")

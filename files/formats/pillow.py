@@ -1,5 +1,6 @@
 """JPEG, PNG, GIF, WebP, AVIF, BMP and whatever else Pillow opens."""
 
+import logging
 import re
 import struct
 from collections.abc import Iterator
@@ -8,13 +9,16 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from holoserve.files.colour import ADOBE_RGB, BT709, SRGB, Space
 from holoserve.files.raster import Array, Raster, upright
 
 LEAST_DELAY_MS, USUAL_DELAY_MS = 10, 100  # browsers give a GIF's frames the second if they ask for the first or less
 UNCALIBRATED = 0xFFFF  # EXIF's colour space
+
+# libpng remarks on harmless things, such as interlacing, each time that it reads them.
+logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
 
 
 def _open(path: Path) -> Any:
@@ -42,8 +46,10 @@ def _png_chunks(data: bytes, *kinds: bytes) -> dict[bytes, bytes]:
         length, kind = struct.unpack_from(">I4s", data, at)
         if kind in kinds:
             found[kind] = data[at + 8 : at + 8 + length]
+        if kind == b"IEND":
+            return found
         at += length + 12
-    return found
+    raise ValueError("it is cut short")
 
 
 def _png_colour(info: dict[str, Any], codes: bytes | None) -> Space | bytes:
@@ -86,7 +92,7 @@ def _samples(image: Any) -> Array:
 def decode(path: Path) -> Iterator[Raster]:
     with _open(path) as image:
         frames, data = _frames(image), path.read_bytes() if image.format == "PNG" else None
-        chunks = _png_chunks(data or b"", b"cICP", b"eXIf")
+        chunks = _png_chunks(data, b"cICP", b"eXIf") if data else {}
         if b"eXIf" in chunks:
             image.info["exif"] = chunks[b"eXIf"]
         colour = _png_colour(image.info, chunks.get(b"cICP")) if data else _colour(image, path)
@@ -94,13 +100,15 @@ def decode(path: Path) -> Iterator[Raster]:
         for index in frames:
             if frames.stop > 1:
                 image.seek(index)
-            # libpng keeps 16-bit colour and every kind of transparency, which Pillow doesn't.
-            samples = imagecodecs.png_decode(data) if data and frames.stop == 1 else _samples(image)
+            if data and frames.stop == 1:  # libpng keeps 16-bit colour and all transparency, which Pillow doesn't
+                samples = upright(imagecodecs.png_decode(data), orientation)
+            else:
+                samples = _samples(image if orientation == 1 else ImageOps.exif_transpose(image))
             delay_ms = image.info.get("duration") or 0
             delay_ms = delay_ms if delay_ms > LEAST_DELAY_MS * (image.format == "GIF") else USUAL_DELAY_MS
             yield Raster(
                 path,
-                upright(np.atleast_3d(samples), orientation),
+                np.atleast_3d(samples),
                 colour,
                 inked=image.mode == "CMYK",
                 duration_s=delay_ms / 1e3 if len(frames) > 1 else None,

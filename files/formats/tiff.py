@@ -1,5 +1,6 @@
 """TIFF of any depth, photometric interpretation and compression."""
 
+import logging
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -20,10 +21,26 @@ CHANNELS = {
 }
 
 
+def _warn_once(record: logging.LogRecord) -> bool:
+    """tifffile logs the damage that it reads past, such as missing pages. A loop should hear of it once."""
+    warn_once(f"A TIFF may be damaged: {record.getMessage()}")
+    return False
+
+
+logging.getLogger("tifffile").addFilter(_warn_once)
+
+
 def _pages(file: TiffFile) -> Iterator[Any]:
     if file.pages.first.is_dng or (file.pages.first.is_reduced and file.pages.first.subifds):
         raise ValueError("it is a camera's raw file, which has yet to be developed")
-    return (page for page in file.pages if not (page.is_reduced or page.is_mask))  # type: ignore[union-attr]
+    seen: set[int] = set()
+    page: Any
+    for page in file.pages:
+        if page.offset in seen:
+            raise ValueError("its pages go round in a circle")
+        seen.add(page.offset)
+        if not (page.is_reduced or page.is_mask):
+            yield page
 
 
 def has_pages(path: Path) -> bool:
@@ -33,7 +50,7 @@ def has_pages(path: Path) -> bool:
 
 def _stored(path: Path, page: Any) -> Array:
     """(H, W, samples). tifffile turns YCbCr into RGB only inside JPEG, and libtiff does so anywhere."""
-    check_size(page.imagewidth, page.imagelength * page.imagedepth)
+    check_size(int(page.imagewidth), int(page.imagelength))  # a damaged tag gives a tuple
     if page.imagedepth > 1:
         raise ValueError("it is a volume")
     ends = (offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True))
