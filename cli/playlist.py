@@ -26,6 +26,7 @@ class Ready(NamedTuple):
     frame: Frame
     duration_s: float
     moving: bool
+    last: bool  # of its file
     dropped_s: float | None  # of the video, since its last frame. None if the clock starts anew here
 
 
@@ -36,7 +37,7 @@ class Playlist:
         self._source, self._meaning, self._feed, self._fps, self._loop = source, meaning, feed, fps, loop
         self._is_folder = source.is_dir()
         self._due_s = 0.0  # of the next frame
-        self._failing, self._failed_before = set[Path](), set[Path]()  # in this round, and in the last
+        self._reported: set[Path] = set()  # until they play to their end, or are gone
         self.dropped = 0
 
     def play(self) -> None:
@@ -64,6 +65,8 @@ class Playlist:
                 waited = True
             if waited:  # the video was paused, and is not late
                 self._due_s = time.perf_counter() + ready.duration_s
+            if ready.last:
+                self._reported.discard(ready.path)
         except HoloserveError as error:
             self._pass_over(ready.path, error)
 
@@ -72,14 +75,16 @@ class Playlist:
         message = error.message if path.name in error.message else f"{path}: {error.message}"
         if not self._loop or error.code == "bad_key" or (error.code == "bad_request" and not self._feed.shown):
             raise HoloserveError(error.code, message) from None
-        if path not in self._failing and path not in self._failed_before:
+        if path not in self._reported:
             log.warning("%s It is passed over for now.", message)
-        self._failing.add(path)
+        self._reported.add(path)
 
     def _paths(self) -> list[Path]:
         """Listed anew for each round, so that files can come and go."""
         try:
-            return list_inputs(self._source, videos=True) if self._is_folder else [self._source]
+            paths = list_inputs(self._source, videos=True) if self._is_folder else [self._source]
+            self._reported.intersection_update(set(paths))
+            return paths
         except HoloserveError as error:
             self._pass_over(self._source, error)
         except OSError as error:  # a drive that has gone
@@ -89,7 +94,7 @@ class Playlist:
     def _rounds(self) -> Generator[Ready | None]:
         """None stands for a round that had nothing to show."""
         for _ in itertools.count() if self._loop else [0]:
-            self._failing, self._failed_before, empty = set(), self._failing, True
+            empty = True
             for path in self._paths():
                 try:
                     for ready in self._timely_frames(path):
@@ -113,5 +118,5 @@ class Playlist:
             if timed and following and now_s > self._due_s + dropped_s + duration_s:
                 dropped_s, self.dropped = dropped_s + duration_s, self.dropped + 1
                 continue
-            yield Ready(path, cue.read(), duration_s, moving, dropped_s if timed else None)
+            yield Ready(path, cue.read(), duration_s, moving, following is None, dropped_s if timed else None)
             dropped_s, since_s = 0.0, time.perf_counter()
