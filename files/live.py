@@ -17,7 +17,7 @@ from holoserve.protocol.errors import HoloserveError
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp", "http", "https")
 # Without `file`, a playlist from the network can't lead FFmpeg to this machine's files.
 STREAM_OPTIONS = {"protocol_whitelist": ",".join((*SCHEMES, "tls", "crypto")), "analyzeduration": "1000000"}
-SCREEN_FPS = 30
+SCREEN_FPS, LEAST_SCREEN_FPS = 30, 5  # FFmpeg sleeps between copies, and can't be stopped meanwhile
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5
 REGION = re.compile(r"([1-9]\d*)x([1-9]\d*)(?:\+(-?\d+)\+(-?\d+))?")
 
@@ -38,7 +38,9 @@ def is_live(source: str) -> bool:
 
 
 def _screen(source: str, region: str, fps: float | None) -> Device:
-    options, windows = {"framerate": f"{fps or SCREEN_FPS:g}"}, sys.platform == "win32"
+    # FFmpeg would otherwise study the first 20 frames before it gave any.
+    options = {"framerate": f"{max(fps or SCREEN_FPS, LEAST_SCREEN_FPS):g}", "probesize": "32"}
+    windows = sys.platform == "win32"
     if region:
         if not (parts := REGION.fullmatch(region)):
             raise HoloserveError("bad_request", f"Can't read {source!r}. Write it like screen:640x480+100+50.")
@@ -108,7 +110,7 @@ def _receive(device: Device, newest: SimpleQueue[Any], leaving: threading.Event)
 def read_live(source: str, fps: float | None = None) -> Iterator[Array]:
     """Pictures like those of `read_picture`. Each is the newest, so a slow reader never falls behind.
 
-    `source` is written as for `holoserve send`, and `fps` is how often a screen is copied. It ends with a recording
+    `source` is written as for `holoserve send`, and `fps` is how often a screen is needed. It ends with a recording
     that is served as a stream. Any other end raises HoloserveError with the code `no_source`.
     """
     device, newest, leaving = device_of(source, fps), SimpleQueue[Any](), threading.Event()

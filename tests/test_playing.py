@@ -243,7 +243,9 @@ def test_a_screen_or_a_part_of_it(served, tmp_path, monkeypatch):
         xlib.XSync(connection, 0)
         monkeypatch.setenv("DISPLAY", display)
         monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
-        whole, part = (next(read_live(source)) for source in ("screen", "screen:40x30+10+70"))
+        start_s = time.monotonic()
+        whole, part = (next(read_live(source, 0.1)) for source in ("screen", "screen:40x30+10+70"))
+        assert time.monotonic() - start_s < 6
         assert whole.shape == (120, 160, 3) and (whole == (200, 60, 30)).all(2).sum() == 1200
         assert part.shape == (30, 40, 3) and (part == (200, 60, 30)).all()
         with refused("no_source", "screen:400x300"):
