@@ -2,16 +2,19 @@
 
 import json
 import re
+import sys
 import tomllib
 from argparse import Namespace
 from typing import Any
 
+from holoserve.cli.health import summary
 from holoserve.cli.parser.remote import PATTERN_OPTIONS
 from holoserve.clients import Client, HoloserveError
 
 
 def open_client(options: Namespace) -> Client:
-    return Client(options.connect, options.timeout_s, key=options.key)
+    name = f"holoserve {options.target.rpartition(':')[2]}"
+    return Client(options.connect, options.timeout_s, key=options.key, name=name)
 
 
 def pattern(options: Namespace) -> None:
@@ -48,9 +51,20 @@ def configure(options: Namespace) -> None:
             value = tomllib.loads(f"value = {parts[3]}")["value"]
         except ValueError:  # a shell has taken the quotes off text
             value = parts[3]
+        if parts[1] == "redraw":
+            raise HoloserveError("bad_rig", "The rig has no section called redraw.")
+        if options.laser:
+            value = [value if laser == options.laser else None for laser in ("red", "green", "blue")]
         sections.setdefault(parts[1], {})[parts[2]] = value
     with open_client(options) as client:
-        print(f"revision {client.configure(**sections)}, from the next frame")
+        try:
+            revision = client.configure(redraw=options.redraw, **sections)
+        except HoloserveError as error:
+            if error.code != "not_redrawn":
+                raise
+            print(error, file=sys.stderr)
+        else:
+            print(f"revision {revision}, {'in force now' if options.redraw else 'from the next frame'}")
 
 
 def save(options: Namespace) -> None:
@@ -61,4 +75,5 @@ def save(options: Namespace) -> None:
 
 def status(options: Namespace) -> None:
     with open_client(options) as client:
-        print(json.dumps(client.status(), indent=2))
+        facts = client.status()
+    print("\n".join(summary(facts)) if sys.stdout.isatty() and not options.json else json.dumps(facts, indent=2))

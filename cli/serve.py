@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from holoserve.cli.server_log import server_log
 from holoserve.protocol.keys import ServerKey
 from holoserve.server.displays.viewer_process import start_viewer_early
 from holoserve.server.network.access import Access
@@ -40,6 +41,7 @@ def run_until_signal(server: "Server", on_ready: Callable[[str], None]) -> None:
     server.run(on_ready)
 
 
+@server_log()
 def serve(options: Namespace) -> None:
     access = Access(options.key and ServerKey.read(options.key), options.trusted_network)
     if options.display == "mock":

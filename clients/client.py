@@ -1,9 +1,13 @@
 """The client that renderers and lab scripts call."""
 
 import contextlib
+import os
+import socket
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
+from pathlib import PurePath
 from typing import Any, Self
 
 import msgspec
@@ -20,6 +24,7 @@ from holoserve.protocol.maps import join_maps, split_maps
 from holoserve.protocol.messages import (
     DEFAULT_ADDRESS,
     MAX_ARRAY_BYTES,
+    MAX_NAME_CHARACTERS,
     VERSION,
     FullScale,
     Kind,
@@ -27,13 +32,17 @@ from holoserve.protocol.messages import (
     Receipt,
     Request,
     Wait,
+    printable,
 )
 
 SLOW_REQUESTS = (messages.Configure, messages.Save, messages.Calibration, messages.ShowPattern, messages.Played)
 
 
 class Client:
-    """A connection to a holoserve server. Every failure raises HoloserveError. Threads may share one."""
+    """A connection to a holoserve server. Every failure raises HoloserveError. Threads may share one.
+
+    The server's log and status call it by `name`, which is by default the program's, with its process and host.
+    """
 
     def __init__(
         self,
@@ -42,7 +51,10 @@ class Client:
         *,
         shared_memory: bool = True,
         key: str | PathLike[str] | None = None,
+        name: str | None = None,
     ) -> None:
+        name = name or PurePath(sys.argv[0]).name.removeprefix("-c") or "python"
+        self._name = printable(f"{name} (pid {os.getpid()} on {socket.gethostname()})", MAX_NAME_CHARACTERS)
         self._connection = Connection(address, timeout_s, None if key is None else ClientKey.read(key))
         self._sender = Sender(self._connection, shared_memory)
         self._lock, self._in_call = threading.RLock(), False
@@ -85,7 +97,7 @@ class Client:
     def show(self, kind: Kind, array: ArrayLike, **options: Any) -> Receipt:
         """Show an array of any kind. It may be changed again as soon as this returns."""
         with self._turn():
-            return msgspec.convert(self._sender.send(kind, array, **options), Receipt)
+            return msgspec.convert(self._sender.send(kind, array, client=self._name, **options), Receipt)
 
     def show_pattern(self, name: str, wait: Wait = "presented", **settings: float) -> Receipt:
         """Show an alignment pattern, with the keys of the rig's [idle]. "idle" is the rig's own."""
@@ -136,7 +148,7 @@ class Client:
         self._uploaded = count = 0
         for count, array in enumerate(arrays, start=1):
             with self._turn():
-                self._sender.send(kind, array, sequence=count - 1, **options)
+                self._sender.send(kind, array, sequence=count - 1, client=self._name, **options)
         self._uploaded = count
         return count
 
@@ -168,10 +180,15 @@ class Client:
         """The receipt of an earlier frame, as it stands now."""
         return msgspec.convert(self._ask(messages.Fate(v=VERSION, frame=frame)), Receipt)
 
-    def configure(self, **sections: dict[str, Any]) -> int:
-        """Merge settings into the rig, all or none, for the frames sent from now on. Returns the new revision."""
+    def configure(self, *, redraw: bool = False, **sections: dict[str, Any]) -> int:
+        """Merge settings into the rig, all or none, for the frames sent from now on. Returns the new revision.
+
+        In a list with an entry for each laser, None keeps that laser's. With `redraw`, the frame on the panel is
+        encoded again, unless it is black. If it can't be, the error is `not_redrawn`, and the settings are in force.
+        """
         sections["calibration"], maps = split_maps(sections.get("calibration", {}))
-        return int(self._ask(messages.Configure(v=VERSION, rig=plain(sections)), maps)["revision"])
+        request = messages.Configure(v=VERSION, rig=plain(sections), redraw=bool(redraw))
+        return int(self._ask(request, maps)["revision"])
 
     def save(self) -> list[str]:
         """Write the live settings to the rig file that the server started with. Returns the keys that changed."""
@@ -227,6 +244,7 @@ class Client:
             connection = self._spare_connections.pop()
         except IndexError:
             connection = Connection(main.address, main.timeout_s, main.key)
+        request.client = self._name
         request.hold, request.overtakes = self._hold_id, main.latest_id if self._in_call else None
         try:
             return msgspec.convert(connection.request(request)[0], Receipt)
@@ -234,6 +252,7 @@ class Client:
             self._spare_connections.append(connection)
 
     def _request(self, request: Request, parts: Sequence[Any] = ()) -> tuple[dict[str, Any], list[Any]]:
+        request.client = self._name
         with self._turn():
             reply, arrays = self._connection.request(request, parts, patient=isinstance(request, SLOW_REQUESTS))
         return {key: value for key, value in reply.items() if key not in ("ok", "id")}, arrays

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import msgspec
+
 from holoserve.calibration.origin import Origin
 from holoserve.pipeline.calibrations import NOTHING, laser_entries
 from holoserve.pipeline.rig import Rig
+from holoserve.pipeline.rig_file import NEUTRAL
 from holoserve.protocol.errors import HoloserveError
 
 WIRING_KEYS = (
@@ -18,6 +21,18 @@ def refuse_paths(sections: dict[str, Any]) -> None:
         if isinstance(sections.get("encoder"), dict) and key in sections["encoder"]:
             message = f"encoder.{key} holds paths, which can't be set live. Put it in the rig file and restart."
             raise HoloserveError("bad_rig", message)
+
+
+def with_kept_trims(rig: Rig, sections: dict[str, Any]) -> dict[str, Any]:
+    """In a list of [colour], None keeps that laser's trim."""
+    if not isinstance(colour := sections.get("colour"), dict):
+        return sections
+    colour, present = dict(colour), msgspec.structs.asdict(rig.colour)
+    for key in present.keys() & NEUTRAL.keys():
+        if isinstance(entries := colour.get(key), list | tuple) and None in entries:
+            kept = dict(enumerate(rig.each(present[key], NEUTRAL[key])))
+            colour[key] = [kept.get(laser, NEUTRAL[key]) if one is None else one for laser, one in enumerate(entries)]
+    return sections | {"colour": colour}
 
 
 def check_live(old: Rig, new: Rig) -> None:

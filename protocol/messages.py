@@ -15,6 +15,7 @@ MAX_ARRAY_BYTES = 512 * 2**20
 MAX_DISTANCE_MM = 10_000
 DEFAULT_DISTANCE_MM = 10.0
 MAX_SEQUENCE_FRAMES = 4096
+MAX_NAME_CHARACTERS = 120
 
 Kind = Literal["field", "image", "phase", "levels"]
 Wait = Literal["accepted", "presented", "settled"]
@@ -30,6 +31,7 @@ class Request(Struct, tag_field="op", forbid_unknown_fields=True, omit_defaults=
     v: int
     id: int | str | None = None
     unsaved_tag: str | None = None  # from the last reply, so that a restart can't lose settings unnoticed
+    client: str | None = None  # what the log and the status call this connection from now on
 
 
 class Show(Request, tag="show", kw_only=True):
@@ -70,6 +72,7 @@ class ShowPattern(Request, tag="pattern", kw_only=True):
 
 class Configure(Request, tag="configure", kw_only=True):
     rig: dict[str, Any]
+    redraw: bool = False  # encode the frame on the panel again
 
 
 class Save(Request, tag="save"):
@@ -202,6 +205,11 @@ def as_request(fields: dict[str, Any]) -> Request:
     if not isinstance(op, str) or op not in _REQUESTS:
         raise HoloserveError("unknown_op", f"Unknown op {op!r}. Use one of: {', '.join(_REQUESTS)}.")
     return convert(fields, _REQUESTS[op], "bad_request", f"Bad {op} request")
+
+
+def printable(text: str, most: int) -> str:
+    """Someone else's text as one short line, with nothing in it that a terminal would obey."""
+    return "".join(one if one.isprintable() else "?" for one in text[:most])
 
 
 def as_builtins(value: Any) -> Any:

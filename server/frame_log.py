@@ -9,11 +9,23 @@ from typing import Any
 from holoserve.pipeline import Pipeline
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Receipt, State
+from holoserve.server.error_log import ErrorLog
 from holoserve.server.queues import Signal
 
 REMEMBERED_FRAMES = 4096
 TIMED_FRAMES = 256
 RATE_WINDOW_S = 2.0
+LEAST_STREAM = 5  # frames from one sender, each within that window of the last
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """How a frame's input came. A redraw has the same."""
+
+    sender: str
+    kind: str
+    at: float
+    run: int  # how many frames its sender has sent without a pause
 
 
 @dataclass
@@ -22,6 +34,7 @@ class Entry:
     revision: int
     received_at: float
     settle_s: float
+    arrival: Arrival
     state: State = "accepted"
     full_scale: float | None = None
     timing_ms: dict[str, float] = field(default_factory=dict)
@@ -40,6 +53,12 @@ def _rank(ranked: list[float], share: float) -> float:
     return round(ranked[round(share * (len(ranked) - 1))], 3)
 
 
+def _described(entry: Entry, now: float) -> dict[str, Any]:
+    arrival = entry.arrival
+    facts = {"frame": entry.frame, "kind": arrival.kind, "sender": arrival.sender}
+    return facts | {"age_s": round(now - arrival.at, 3), "streamed": arrival.run >= LEAST_STREAM}
+
+
 class FrameLog:
     """Safe to call from all three loops."""
 
@@ -51,11 +70,22 @@ class FrameLog:
         self._timings: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=TIMED_FRAMES))
         self._presented_at: deque[float] = deque(maxlen=TIMED_FRAMES)
         self._on_panel: Entry | None = None
+        self._last_presented: Entry | None = None
+        self._last_arrival = Arrival("", "", 0, 0)
+        self.errors = ErrorLog()
 
-    def accept(self, pipeline: Pipeline, received_at: float) -> Entry:
+    def arrival(self, sender: str, kind: str, at: float) -> Arrival:
+        with self._lock:
+            last = self._last_arrival
+            going_on = (last.sender, last.kind) == (sender, kind) and at < last.at + RATE_WINDOW_S and kind != "black"
+            self._last_arrival = Arrival(sender, kind, at, 1 + last.run * going_on)
+            return self._last_arrival
+
+    def accept(self, pipeline: Pipeline, received_at: float, arrival: Arrival) -> Entry:
         with self._lock:
             self._counts["accepted"] += 1
-            entry = Entry(self._counts["accepted"], pipeline.revision, received_at, pipeline.rig.slm.settle_ms / 1e3)
+            settle_s = pipeline.rig.slm.settle_ms / 1e3
+            entry = Entry(self._counts["accepted"], pipeline.revision, received_at, settle_s, arrival)
             entry.timing_ms["check"] = 1e3 * (time.perf_counter() - received_at)
             self._entries[entry.frame] = self._in_flight[entry.frame] = entry
             if len(self._entries) > REMEMBERED_FRAMES:
@@ -78,6 +108,7 @@ class FrameLog:
             self.supersede(one)
 
     def fail(self, entry: Entry, error: HoloserveError) -> None:
+        self.errors.note(error, entry.arrival.sender)
         self._finish(entry, "failed", error)
 
     def vacate(self, error: HoloserveError | None = None) -> None:
@@ -93,7 +124,7 @@ class FrameLog:
         now = time.perf_counter()
         with self._lock:
             entry.timing_ms |= {"display": 1e3 * (now - encoded_at), "total": 1e3 * (now - entry.received_at)}
-            entry.settles_at, self._on_panel = now + entry.settle_s, entry
+            entry.settles_at, self._on_panel, self._last_presented = now + entry.settle_s, entry, entry
             self._presented_at.append(now)
             for stage, elapsed_ms in entry.timing_ms.items():
                 self._timings[stage].append(elapsed_ms)
@@ -135,13 +166,15 @@ class FrameLog:
             frames = {state: self._counts[state] for state in ("accepted", "presented", "superseded", "failed")}
             frames["in_flight"] = len(self._in_flight)
             timings = {stage: sorted(recent) for stage, recent in self._timings.items()}
-            presented_at = list(self._presented_at)
+            presented_at, last = list(self._presented_at), self._last_presented
         now = time.perf_counter()
         recent = [moment for moment in presented_at if now - moment < RATE_WINDOW_S]
         if len(recent) == 1:  # a slow stream still has a rate
             recent = presented_at[-2:]
         return {
             "frames": frames,
+            "last_frame": last and _described(last, now),
+            "last_error": self.errors.last(),
             "fps": round((len(recent) - 1) / (recent[-1] - recent[0]), 2) if len(recent) > 1 else 0.0,
             "timing_ms": {
                 stage: {"p50": _rank(ranked, 0.5), "p99": _rank(ranked, 0.99)} for stage, ranked in timings.items()

@@ -9,11 +9,12 @@ import msgspec
 
 from holoserve.optics.levels import Floats
 from holoserve.pipeline import Pipeline, Rig
-from holoserve.pipeline.live_changes import check_rehearsal, refuse_simulated
-from holoserve.pipeline.rig_file import key_names, portable, save_changes, with_paths
+from holoserve.pipeline.live_changes import check_rehearsal, refuse_simulated, with_kept_trims
+from holoserve.pipeline.rig_file import differences, key_names, portable, save_changes, with_paths
 from holoserve.pipeline.unsaved import UnsavedCalibration
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.maps import split_maps
+from holoserve.protocol.messages import printable
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Settings:
 
     def prepare(self, sections: dict[str, Any]) -> Pipeline:
         """The pipeline that has these changes, ready for its first frame."""
-        successor = self._checked(self.pipeline.reconfigured(sections))
+        successor = self._checked(self.pipeline.reconfigured(with_kept_trims(self.pipeline.rig, sections)))
         if self._rig_file:
             check_rehearsal(*(one.calibrations.origins(one.rig) for one in (self.pipeline, successor)))
         successor.warm_up()
@@ -118,6 +119,13 @@ class Settings:
         if self._real_screen:
             refuse_simulated(pipeline.calibrations.origins(pipeline.rig))
         return pipeline
+
+
+def describe_changes(old: Rig, new: Rig) -> str:
+    changed = differences(_without_folders(old), _without_folders(new))
+    values = (msgspec.json.encode(value).decode() for keys in changed.values() for value in keys.values())
+    pairs = zip(key_names(changed), values, strict=True)
+    return ", ".join(f"{key}={printable(value, 100)}" for key, value in pairs) or "nothing new"
 
 
 def _without_folders(rig: Rig) -> dict[str, Any]:

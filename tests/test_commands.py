@@ -87,6 +87,7 @@ def test_a_signal_stops_the_server_and_leaves_no_segment(tmp_path, name):
         assert segment.exists()
         (os.kill if name == "SIGKILL" else os.killpg)(process.pid, signal.Signals[name])
         if name != "SIGKILL":
-            assert process.wait(20) == 0 and process.stderr.read() == ""
+            assert process.wait(20) == 0
+            assert all(" INFO " in line for line in process.stderr), "nothing went wrong"
         eventually(lambda: not segment.exists())
         client.close()

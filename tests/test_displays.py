@@ -269,7 +269,7 @@ def test_the_mock_shows_phase_and_light_refocuses_resizes_and_closes(tmp_path):
         tool(display, *window, "windowsize", 1400, 700)
         eventually(lambda: framebuffer(display)[:, 690, 1390].any())
         tool(display, "xdotool", "key", "Escape")
-        assert process.wait(20) == 0 and process.stderr.read() == ""
+        assert process.wait(20) == 0 and all(" INFO " in line for line in process.stderr)
 
 
 def test_with_no_screen_the_mock_says_what_to_do(tmp_path):

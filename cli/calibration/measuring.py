@@ -31,6 +31,7 @@ from holoserve.cli.remote import open_client
 from holoserve.cli.signals import unwinding_on_signals
 from holoserve.clients import Client, HoloserveError
 from holoserve.optics.levels import Levels
+from holoserve.optics.pictures import linear_to_picture
 from holoserve.pipeline import Rig
 from holoserve.pipeline.modelling import measure_laser
 from holoserve.pipeline.remote_rig import RemoteRig
@@ -132,4 +133,8 @@ def capture(options: Namespace) -> None:
         with _setup(client, remote, laser_index(remote.rig, options.laser), options.camera) as setup, client.hold():
             time.sleep(remote.rig.slm.settle_ms / 1e3)
             frame = setup.expose()
-    write_picture(options.output, np.rint(frame * 65535).astype(np.uint16))
+    if options.linear:
+        write_picture(options.output, np.rint(frame * 65535).astype(np.uint16))
+    else:
+        white = np.partition(frame, -2, axis=None)[-2]  # not a lone hot pixel
+        write_picture(options.output, linear_to_picture(torch.from_numpy(frame / white)[None])[..., 0])

@@ -166,7 +166,8 @@ class Presenter:
                 if (index := player.upcoming) is None:
                     player.report.finished = True
                     break
-                entry = self._frames.accept(pipeline, time.perf_counter())
+                now = time.perf_counter()
+                entry = self._frames.accept(pipeline, now, self._frames.arrival(player.sender, "sequence", now))
                 new = Encoded(entry, player.cycles[index], pipeline, index=index)
             player.swapped(self._swap(new))
         player.end(self._screen_error())

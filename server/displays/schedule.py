@@ -53,7 +53,10 @@ class Upload:
 class Player:
     """One playing of a sequence. Before each swap, ask whether the next frame is `due`; after it, call `swapped`."""
 
-    def __init__(self, cycles: Sequence[Tensor], pipeline: Pipeline, refreshes: int | None, repeats: int) -> None:
+    def __init__(
+        self, cycles: Sequence[Tensor], pipeline: Pipeline, refreshes: int | None, repeats: int, sender: str = ""
+    ) -> None:
+        self.sender = sender
         self.cycles, self.pipeline, swaps = tuple(cycles), pipeline, colour_round(pipeline.rig)
         self._refreshes, self._total = refreshes or swaps * max(map(len, cycles)), len(cycles) * repeats
         if self._refreshes % swaps:

@@ -1,5 +1,6 @@
 """One session for each connection. It holds all that the connection owns, and ends all of it."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +17,15 @@ MAX_CLIENTS = 64
 MAX_WAITING = 256  # requests of one client; and replies that it hasn't read, after which they are dropped
 UNREAD_BYTES = 256 * 2**20  # for all clients together
 
+_numbers = itertools.count(1)
+
 
 @dataclass(eq=False)
 class Session:
     identity: bytes  # the socket's name for the connection
     descriptor: int
+    name: str = field(default_factory=lambda: f"client {next(_numbers)}")  # until it gives its own
+    announced: bool = False  # in the log
     admitted: bool = False  # whether it counts as one of the clients
     waiting: int = 0  # requests with no reply yet
     unread: list[tuple[int, zmq.MessageTracker]] = field(default_factory=list)  # arrays on their way, with their sizes
@@ -36,9 +41,9 @@ class Session:
     def playing(self) -> bool:
         return self.player is not None and self.player.active
 
-    @property
-    def busy_slots(self) -> list[str]:
-        return [name for name, slot in self.slots.items() if slot.busy]
+    def busy_slots(self, kept: Slot | None) -> list[str]:
+        """Those that the encoder has yet to read, and the one that is kept for a redraw."""
+        return [name for name, slot in self.slots.items() if slot.busy or slot is kept]
 
     def release(self, name: str | None = None) -> None:
         """End one lease, or all."""
