@@ -1,5 +1,6 @@
 """The light that a set of grey levels makes."""
 
+import math
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Protocol
@@ -76,23 +77,29 @@ class Simulator:
     def _far_field(self, lights: list[Tensor], supports: Sequence[Support]) -> Light:
         panel = rows, columns = supports[0].panel
         side, shortest_nm = min(panel), min(beam.wavelength_nm for beam in self.beams)
-        planes, shares, white = [], [], 0.25
+        planes, insides = [], []
         for light, own, support in zip(lights, self.panels, supports, strict=True):
             beam, far = own.beam, _intensity(torch.fft.fftshift(transform_(light), (-2, -1))) / (rows * columns)
             if not own.has_envelope:
                 far *= Support.whole(panel).envelope(beam.steering).square()
-            inside = far[support.within(Support.whole(panel))]
-            shares.append(float(inside.sum()) / far.numel())
-            # Exposed like a camera, but not so far that black turns grey.
-            white = max(white, float(np.quantile(inside.numpy(), 0.99)) / support.full_amplitude**2)
+            insides.append(far[support.within(Support.whole(panel))])
             # The square spans the shortest wavelength's Nyquist angle, which is less than this one's.
             top, left = (round(length * (1 - shortest_nm / beam.wavelength_nm) / 2) for length in panel)
             seen = far[None, None, top : rows - top, left : columns - left]
             seen = functional.interpolate(seen, (side, side), mode="bilinear", antialias=True)[0, 0]
             # A longer wavelength spreads each sample over more angle.
             planes.append(seen * (shortest_nm / beam.wavelength_nm) ** 2)
-        widest_share = max(support.full_amplitude**-2 for support in supports)
-        return Light(torch.stack(planes) * (widest_share / white), float(np.mean(shares)))
+        white, efficiency = orap_exposure(insides, supports)
+        return Light(torch.stack(planes) / white, efficiency)
+
+
+def orap_exposure(insides: Sequence[Tensor], supports: Sequence[Support]) -> tuple[float, float]:
+    """The intensity to show as white, and the efficiency, from each laser's far field within its support."""
+    pairs = zip(insides, supports, strict=True)
+    # Exposed like a camera, but not so far that black turns grey.
+    white = max(0.25, *(float(np.quantile(far.numpy(), 0.99)) / own.full_amplitude**2 for far, own in pairs))
+    efficiency = np.mean([float(far.sum()) for far in insides]) / math.prod(supports[0].panel)
+    return white * min(own.full_amplitude**2 for own in supports), float(efficiency)
 
 
 def _intensity(fields: Tensor) -> Tensor:
