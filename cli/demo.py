@@ -6,7 +6,7 @@ from argparse import Namespace
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from holoserve.cli.outputs import filling, write_levels, write_picture
-from holoserve.cli.serve import run_until_signal
+from holoserve.cli.serve import mock_for, run_until_signal
 from holoserve.clients import Client, HoloserveError
 from holoserve.clients.demo_scene import DemoScene
 from holoserve.pipeline import Pipeline, Rig
@@ -31,7 +31,7 @@ def _stream(server: Server, address: str, pipeline: Pipeline, options: Namespace
     scene, start = DemoScene(WIDTH, HEIGHT), time.perf_counter()
     print(f"Streaming to {address}. Press Ctrl-C to stop.", flush=True)
     try:
-        with Client(address, timeout_s=5) as client:
+        with Client(address, timeout_s=5, name="holoserve demo") as client:
             for number in range(options.frames) if options.frames else itertools.count():
                 began = time.perf_counter()
                 picture, depth_mm = scene.frame(number * FRAME_S if options.save else began - start)
@@ -54,14 +54,14 @@ def _stream(server: Server, address: str, pipeline: Pipeline, options: Namespace
 
 
 def demo(options: Namespace) -> None:
-    pipeline = Pipeline(Rig().merged(slm={"width": WIDTH, "height": HEIGHT}))
-    server = Server(pipeline, _choose_display(options), address="tcp://127.0.0.1:*")
-    streams: list[Future[None]] = []
-    with ThreadPoolExecutor(1, "holoserve-demo") as streamer:
+    display, streams = _choose_display(options), list[Future[None]]()
+    with mock_for(display) as mock, ThreadPoolExecutor(1, "holoserve-demo") as streamer:
+        pipeline = Pipeline(Rig().merged(slm={"width": WIDTH, "height": HEIGHT}))
+        server = Server(pipeline, display, address="tcp://127.0.0.1:*")
 
         def start_streaming(address: str) -> None:
             streams.append(streamer.submit(_stream, server, address, pipeline, options))
             streams[0].add_done_callback(lambda _: server.stop())
 
-        run_until_signal(server, start_streaming)
+        run_until_signal(server, mock, start_streaming)
     streams[0].result()

@@ -1,5 +1,6 @@
 """holoserve serve."""
 
+import contextlib
 import ctypes
 import signal
 import sys
@@ -10,22 +11,37 @@ from typing import TYPE_CHECKING
 
 from holoserve.cli.server_log import server_log
 from holoserve.protocol.keys import ServerKey
-from holoserve.server.displays.viewer_process import start_viewer_early
 from holoserve.server.network.access import Access
 
 if TYPE_CHECKING:
+    from holoserve.cli.window.mock import Mock
     from holoserve.server.server import Server
 
 _console_handlers: list[object] = []  # Windows may call one until the process ends
 
 
-def run_until_signal(server: "Server", on_ready: Callable[[str], None]) -> None:
+def mock_for(display: str, bench_seed: int | None = None) -> contextlib.AbstractContextManager["Mock | None"]:
+    if display != "mock":
+        return contextlib.nullcontext()
+    from holoserve.cli.window.mock import Mock
+
+    return Mock(bench_seed)
+
+
+def run_until_signal(server: "Server", mock: "Mock | None", on_ready: Callable[[str], None]) -> None:
     """Ctrl-C, Ctrl-Break and SIGTERM stop it cleanly. A closed terminal kills it, which leaves the panel black."""
 
     def stop(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one doesn't wait for the frame in hand
         server.stop()
 
+    def ready(address: str) -> None:
+        if mock:
+            mock.follow(address, on_closed=server.stop)
+        on_ready(address)
+
+    if mock:
+        mock.open()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     if sys.platform == "win32":  # SIGBREAK won't do: closing the console raises it too
@@ -38,14 +54,17 @@ def run_until_signal(server: "Server", on_ready: Callable[[str], None]) -> None:
 
         _console_handlers.append(on_console_event)
         ctypes.windll.kernel32.SetConsoleCtrlHandler(on_console_event, True)
-    server.run(on_ready)
+    server.run(ready)
 
 
 @server_log()
 def serve(options: Namespace) -> None:
     access = Access(options.key and ServerKey.read(options.key), options.trusted_network)
-    if options.display == "mock":
-        start_viewer_early()
+    with mock_for(options.display, options.bench) as mock:
+        _serve(options, mock.let_in(access) if mock else access, mock)
+
+
+def _serve(options: Namespace, access: Access, mock: "Mock | None") -> None:
     from holoserve.calibration.bench import Bench
     from holoserve.pipeline import Pipeline, Rig, load_rig
     from holoserve.pipeline.unsaved import UnsavedCalibration
@@ -68,5 +87,5 @@ def serve(options: Namespace) -> None:
     places = options.bind, access, options.events, options.rig and options.rig.absolute()
     server = Server(pipeline, options.display, options.screen, *places, bench)
     run_until_signal(
-        server, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)
+        server, mock, lambda address: print(f"holoserve is ready on {address} ({summary})\n{choice}", flush=True)
     )

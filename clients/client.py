@@ -38,6 +38,11 @@ from holoserve.protocol.messages import (
 SLOW_REQUESTS = (messages.Configure, messages.Save, messages.Calibration, messages.ShowPattern, messages.Played)
 
 
+def _program() -> str:
+    path = PurePath(sys.argv[0])
+    return "python" if path.name in ("", "-", "-c") else path.parent.name if path.name == "__main__.py" else path.name
+
+
 class Client:
     """A connection to a holoserve server. Every failure raises HoloserveError. Threads may share one.
 
@@ -53,8 +58,8 @@ class Client:
         key: str | PathLike[str] | None = None,
         name: str | None = None,
     ) -> None:
-        name = name or PurePath(sys.argv[0]).name.removeprefix("-c") or "python"
-        self._name = printable(f"{name} (pid {os.getpid()} on {socket.gethostname()})", MAX_NAME_CHARACTERS)
+        name = name or _program()
+        self.name = printable(f"{name} (pid {os.getpid()} on {socket.gethostname()})", MAX_NAME_CHARACTERS)
         self._connection = Connection(address, timeout_s, None if key is None else ClientKey.read(key))
         self._sender = Sender(self._connection, shared_memory)
         self._lock, self._in_call = threading.RLock(), False
@@ -97,7 +102,7 @@ class Client:
     def show(self, kind: Kind, array: ArrayLike, **options: Any) -> Receipt:
         """Show an array of any kind. It may be changed again as soon as this returns."""
         with self._turn():
-            return msgspec.convert(self._sender.send(kind, array, client=self._name, **options), Receipt)
+            return msgspec.convert(self._sender.send(kind, array, client=self.name, **options), Receipt)
 
     def show_pattern(self, name: str, wait: Wait = "presented", **settings: float) -> Receipt:
         """Show an alignment pattern, with the keys of the rig's [idle]. "idle" is the rig's own."""
@@ -148,7 +153,7 @@ class Client:
         self._uploaded = count = 0
         for count, array in enumerate(arrays, start=1):
             with self._turn():
-                self._sender.send(kind, array, sequence=count - 1, client=self._name, **options)
+                self._sender.send(kind, array, sequence=count - 1, client=self.name, **options)
         self._uploaded = count
         return count
 
@@ -244,7 +249,7 @@ class Client:
             connection = self._spare_connections.pop()
         except IndexError:
             connection = Connection(main.address, main.timeout_s, main.key)
-        request.client = self._name
+        request.client = self.name
         request.hold, request.overtakes = self._hold_id, main.latest_id if self._in_call else None
         try:
             return msgspec.convert(connection.request(request)[0], Receipt)
@@ -252,7 +257,7 @@ class Client:
             self._spare_connections.append(connection)
 
     def _request(self, request: Request, parts: Sequence[Any] = ()) -> tuple[dict[str, Any], list[Any]]:
-        request.client = self._name
+        request.client = self.name
         with self._turn():
             reply, arrays = self._connection.request(request, parts, patient=isinstance(request, SLOW_REQUESTS))
         return {key: value for key, value in reply.items() if key not in ("ok", "id")}, arrays

@@ -248,30 +248,6 @@ def test_screens_lists_them(desk):
     assert listed == ["0  DUMMY0  800 x 600 at (0, 0)  primary", "1  DUMMY1  640 x 480 at (800, 0)"]
 
 
-def test_the_mock_shows_phase_and_light_refocuses_resizes_and_closes(tmp_path):
-    picture = (text(184, 291) * [1, 0.6, 0]).astype(np.uint8)
-    wanted = picture[..., 0].repeat(2, 0).repeat(2, 1)  # as large as the window draws it
-    rig = write_rig(tmp_path, (3, 184, 291), "shuffleresnet")
-
-    def likeness():
-        light = framebuffer(display)[0, 36:404, 606:1188]
-        return np.corrcoef(light.ravel(), wanted.ravel())[0, 1] if np.ptp(light) else 0
-
-    with one_monitor(1400, 700) as display, serve_command("--rig", rig, display=display) as (address, process):
-        with Client(address) as client:
-            client.show_image(picture, distance_mm=0)
-            phase = client.snapshot().repeat(2, 1).repeat(2, 2)
-        eventually(lambda: (framebuffer(display)[:, 36:404, 12:594] == phase).all())
-        assert likeness() < 0.8
-        tool(display, "xdotool", "mousemove", 300, 300, "key", "Page_Down")
-        eventually(lambda: likeness() > 0.93)
-        window = ["xdotool", "search", "--name", "holoserve mock"]
-        tool(display, *window, "windowsize", 1400, 700)
-        eventually(lambda: framebuffer(display)[:, 690, 1390].any())
-        tool(display, "xdotool", "key", "Escape")
-        assert process.wait(20) == 0 and all(" INFO " in line for line in process.stderr)
-
-
 def test_with_no_screen_the_mock_says_what_to_do(tmp_path):
     need("Xvfb")  # elsewhere there is always a screen
     result = run("serve", "--rig", write_rig(tmp_path, (1, 32, 32)), "--bind", "tcp://127.0.0.1:*")

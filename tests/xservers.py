@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import environment
+from helpers import environment, eventually
 
 XORG_CONF = """
 Section "ServerFlags"
@@ -43,7 +43,7 @@ def tool(display, *command):
 
 @contextlib.contextmanager
 def running(command, **options):
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) as process:
+    with subprocess.Popen(command, **{"stderr": subprocess.DEVNULL} | options) as process:
         try:
             yield process
         finally:
@@ -108,3 +108,37 @@ def cursor_is_visible(display):
     cursor = xfixes.XFixesGetCursorImage(connection).contents
     xlib.XCloseDisplay(connection)
     return any(pixel >> 24 for pixel in cursor.pixels[: cursor.size[0] * cursor.size[1]])
+
+
+def drop(display, window, path, offered="text/uri-list"):
+    """Drag a file onto a window, by X11's protocol for it, as a file manager does."""
+    from pyglet.libs.x11 import xlib
+
+    connection = xlib.XOpenDisplay(display.encode())
+    source = xlib.XCreateSimpleWindow(connection, xlib.XDefaultRootWindow(connection), 0, 0, 1, 1, 0, 0, 0)
+
+    def atom(name):
+        return xlib.XInternAtom(connection, name.encode(), False)
+
+    def send(event):
+        xlib.XSendEvent(connection, window, False, 0, ctypes.byref(event))
+        xlib.XSync(connection, False)
+
+    xlib.XSetSelectionOwner(connection, atom("XdndSelection"), source, 0)
+    for name, data in [("Enter", [5 << 24, atom(offered)]), ("Position", [0, 99 << 16 | 99]), ("Drop", [])]:
+        message = (event := xlib.XEvent()).xclient
+        message.type, message.window, message.format = xlib.ClientMessage, window, 32
+        message.message_type, message.data.l[: 1 + len(data)] = atom(f"Xdnd{name}"), [source, *data]
+        send(event)
+    if offered == "text/uri-list":
+        eventually(lambda: xlib.XCheckTypedEvent(connection, xlib.SelectionRequest, ctypes.byref(event)))
+        request, uri, answer = event.xselectionrequest, f"{path.as_uri()}\r\n".encode(), xlib.XEvent()
+        text = (ctypes.c_ubyte * len(uri))(*uri)
+        xlib.XChangeProperty(
+            connection, window, request.property, request.target, 8, xlib.PropModeReplace, text, len(uri)
+        )
+        answer.xselection.type = xlib.SelectionNotify
+        for name in ("requestor", "selection", "target", "property"):
+            setattr(answer.xselection, name, getattr(request, name))
+        send(answer)
+    xlib.XCloseDisplay(connection)

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from holoserve.pipeline import Rig
     from holoserve.server.displays.display import Display
 
-DISPLAYS = {"mock": "mock:MockDisplay", "slm": "slm:SlmDisplay", "none": "display:Display"}
+# The mock's panel needs no screen: its window is a client, which the command starts.
+DISPLAYS = {"mock": "display:Display", "slm": "slm:SlmDisplay", "none": "display:Display"}
 
 
 def open_display(name: str, screen: str | None, rig: "Rig", black: "Tensor") -> "Display":

@@ -35,6 +35,24 @@ class _Window(pyglet.window.Window):  # type: ignore[misc]  # pyglet picks the c
     def _update_exclusivity(self) -> None:
         """On X11, pyglet would move the pointer into a full-screen window, and trap it there."""
 
+    def _event_drag_enter(self, event: Any) -> None:
+        """On X11, pyglet would raise for a drag that offers three types or fewer, as most do."""
+        source, flags, *types = event.xclient.data.l
+        if flags & 1:
+            super()._event_drag_enter(event)
+            return
+        files = self._xdnd_atoms["text/uri-list"]
+        self._xdnd_source, self._xdnd_version, self._xdnd_format = (
+            source,
+            flags >> 24,
+            files if files in types else None,
+        )
+
+    def _event_drag_drop(self, event: Any) -> None:
+        """And for a drop of anything but files."""
+        if self._xdnd_format:
+            super()._event_drag_drop(event)
+
 
 class Canvas:
     def __init__(self, screen: Screen, **window_options: Any) -> None:

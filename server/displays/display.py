@@ -1,15 +1,9 @@
 """What the server asks of a panel, real or not."""
 
-from collections.abc import Callable
-from typing import Any
-
 from torch import Tensor
 
 from holoserve.pipeline import Rig
-from holoserve.pipeline.simulation import Simulator
 from holoserve.server.displays.refresh import Refresh
-
-Statistics = Callable[[], dict[str, Any]]
 
 
 class Display:
@@ -21,15 +15,13 @@ class Display:
         """Open with `black` showing. All levels are on the backend's device, and (1 or C, H, W)."""
         self.refresh = Refresh(rig.slm.refresh_hz)
 
-    def begin_frame(self, cycle: Tensor, simulator: Simulator) -> None:
-        """All (N, C, H, W) levels that are about to take turns. They stay unchanged until the next call."""
-
     def swap(self, levels: Tensor) -> None:
         """Return once these are on the panel."""
 
-    def keep_alive(self, statistics: Statistics) -> bool:
-        """Called between frames and while idle. False stops the server."""
-        return True
+    def keep_alive(
+        self,
+    ) -> None:
+        """Called between frames and while idle."""
 
     def fault(self) -> str | None:
         """Why the panel may not show what is swapped, with the remedy. It is cheap: call it often, even while idle."""

@@ -99,8 +99,8 @@ class Presenter:
     def _alive(self, stop: threading.Event) -> bool:
         if (black := self._new_black.take(0)) is not None:
             self._display.set_black(black)
-        if not stop.is_set() and not self._display.keep_alive(self._frames.statistics):
-            stop.set()
+        if not stop.is_set():
+            self._display.keep_alive()
         self._check_screen()
         return not stop.is_set()
 
@@ -129,7 +129,6 @@ class Presenter:
         if new:
             self._turns.begin_frame()
             self._frames.vacate()
-            self._display.begin_frame(new.cycle, new.pipeline.simulator)
         hologram, laser = self._turns.take(shown.pipeline.rig, len(shown.cycle))
         lasers = slice(None) if laser is None else slice(laser, laser + 1)
         self._display.swap(shown.cycle[hologram, lasers])

@@ -14,7 +14,7 @@ from holoserve.pipeline import Rig
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.backdrop import Backdrop
 from holoserve.server.displays.desktop import Finding, desktop_of
-from holoserve.server.displays.display import Display, Statistics
+from holoserve.server.displays.display import Display
 from holoserve.server.displays.refresh import Refresh, measure_refresh
 from holoserve.server.displays.screens import Screen, find_screen
 
@@ -122,12 +122,11 @@ class SlmDisplay(Display):
     def set_black(self, black: Tensor) -> None:
         self._backdrop.show(self._planes(black))
 
-    def keep_alive(self, statistics: Statistics) -> bool:
+    def keep_alive(self) -> None:
         if time.perf_counter() > self._show_at:
             self._show_at = time.perf_counter() + SHOW_EVERY_S
             self._desktop.show(self._window.handle, self._place)
         self._window.handle_events()
-        return True
 
     def fault(self) -> str | None:
         if (began := time.perf_counter()) > self._look_at:
