@@ -1,15 +1,17 @@
 """A simulator's light at the rate of a window: made by the CPU's kernels, and averaged over the window's pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+from numpy.typing import NDArray
 from torch import Tensor
 
+from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu import cpu_kernels
 from holoserve.optics.beam import CPU, Beam, Shape, phasors
 from holoserve.optics.far_field import Support
@@ -20,21 +22,56 @@ from holoserve.optics.panel_model import PanelModel
 from holoserve.optics.propagation import propagate
 from holoserve.pipeline.simulation import Panel, Simulator, orap_exposure
 
-ROWS_A_BLOCK = 32  # NumPy widens the indices of a look-up, and these stay in the CPU's cache
-
+Taps = tuple[NDArray[np.uint32], Floats]  # for each pixel: the samples that it covers, and the share of each
 Pair = tuple[float, float]  # down and across
 Region = tuple[Pair, Pair]  # its top left corner and its size, as shares of the whole picture
 WHOLE: Region = (0, 0), (1, 1)
 
 
+@kernel
+def _look_up(levels: Levels, table: NDArray[Any], out: NDArray[Any]) -> None:
+    for y in range(len(out)):
+        row, own = levels[y], out[y]
+        for x in range(len(own)):
+            own[x] = table[row[x]]
+
+
+@kernel
+def _add_power(parts: Floats, share: np.float32, fresh: bool, power: Floats) -> None:
+    """Of a field that is viewed as Re and Im."""
+    for y in range(len(power)):
+        row, own = parts[y], power[y]
+        if fresh:
+            own[:] = 0
+        for x in range(len(own)):
+            own[x] += share * (row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1])
+
+
+@kernel
+def _average(values: Floats, down: Taps, across: Taps, out: Floats) -> None:
+    line = np.empty(values.shape[1], np.float32)
+    for y in range(len(out)):
+        line[:] = 0
+        for tap in range(down[0].shape[1]):
+            row, share = values[down[0][y, tap]], down[1][y, tap]
+            if share:
+                for x in range(len(line)):
+                    line[x] += share * row[x]
+        for x in range(out.shape[1]):
+            total = np.float32(0)
+            for tap in range(across[0].shape[1]):
+                total += across[1][x, tap] * line[across[0][x, tap]]
+            out[y, x] = total
+
+
 @lru_cache(maxsize=32)
-def _area_weights(start: float, width: float, pixels: int, samples: int) -> csr_array:
-    """How much of each pixel each sample covers. `start` and a pixel's `width` are in samples."""
+def _taps(start: float, width: float, pixels: int, samples: int) -> Taps:
+    """`start` and a pixel's `width` are in samples."""
     left = start + width * np.arange(pixels)[:, None]
     index = np.floor(left) + np.arange(math.ceil(width) + 1)
-    shares = (np.minimum(index + 1, left + width) - np.maximum(index, left)) / width
-    used = (shares > 0) & (index >= 0) & (index < samples)
-    return csr_array((shares[used].astype(np.float32), (used.nonzero()[0], index[used].astype(int))), (pixels, samples))
+    shares = (np.minimum(index + 1, left + width) - np.maximum(index, left)).clip(0) / width
+    inside = index.clip(0, samples - 1)
+    return inside.astype(np.uint32), (shares * (index == inside)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -49,10 +86,11 @@ class Plane:
         """As a camera with these pixels would see that region: each gets all the light that falls on it."""
         axes = zip(*region, self.first, self.step, shape, self.values.shape, strict=True)
         down, across = (
-            _area_weights((start - first) / step + 0.5, size / pixels / step, pixels, samples)
+            _taps((start - first) / step + 0.5, size / pixels / step, pixels, samples)
             for start, size, first, step, pixels, samples in axes
         )
-        return np.asarray((across @ (down @ self.values).T).T)
+        _average(self.values, down, across, out := np.empty(shape, np.float32))
+        return out
 
 
 @dataclass(frozen=True)
@@ -63,11 +101,6 @@ class Seen:
 
     def averaged(self, region: Region, shape: Shape) -> Floats:
         return np.stack([plane.averaged(region, shape) for plane in self.planes])
-
-
-def _power(field: Tensor) -> Floats:
-    magnitude: Floats = np.abs(field.numpy())
-    return np.square(magnitude, out=magnitude)
 
 
 class _Laser:
@@ -88,20 +121,27 @@ class _Laser:
         if not isinstance(self._panel, PanelModel):
             return self._panel.light_of(levels).contiguous()
         looked_up = self._field.numpy().view(self._table.dtype).ravel()[: levels.size].reshape(levels.shape)
-        for top in range(0, len(levels), ROWS_A_BLOCK):
-            rows = slice(top, top + ROWS_A_BLOCK)
-            self._table.take(levels[rows], out=looked_up[rows], mode="wrap")
+        _look_up(np.require(levels, requirements="CW"), self._table, looked_up)
         light = self._sampler(torch.from_numpy(looked_up)) if self._sampler else self._field
         if self._factor.ndim:
             light *= self._factor
         return light if self._background is None else light.add_(self._background)
 
-    def near_field(self, levels: Levels, focus_mm: float) -> Floats:
-        light = self._leaving(levels)
-        if any(self.beam.iris_centre):  # the kernels know only a centred iris
-            return _power(propagate(light, self.beam, focus_mm))
-        self._kernels.preparing.propagate(light, self.beam, focus_mm, self._field)
-        return _power(self._field)
+    def _mean_power(self, holograms: Levels, carry: Callable[[Tensor], Tensor]) -> Floats:
+        power = np.empty(self._shape, np.float32)
+        for index, levels in enumerate(holograms):
+            parts = carry(self._leaving(levels)).contiguous().numpy().view(np.float32)
+            _add_power(parts, np.float32(1 / len(holograms)), index == 0, power)
+        return power
+
+    def near_field(self, holograms: Levels, focus_mm: float) -> Floats:
+        def carry(light: Tensor) -> Tensor:
+            if any(self.beam.iris_centre):  # the kernels know only a centred iris
+                return propagate(light, self.beam, focus_mm)
+            self._kernels.preparing.propagate(light, self.beam, focus_mm, self._field)
+            return self._field
+
+        return self._mean_power(holograms, carry)
 
     @cached_property
     def covered(self) -> Support:
@@ -121,22 +161,12 @@ class _Laser:
         envelope = torch.ones(()) if self._panel.has_envelope else self.covered.envelope(self.beam.steering)
         return (envelope.square() / math.prod(self._shape)).numpy()
 
-    def far_field(self, levels: Levels) -> Floats:
+    def far_field(self, holograms: Levels) -> Floats:
         """Over `covered`, where light that is spread evenly is 1."""
-        power = _power(transform_(self._leaving(levels)))
+        power = self._mean_power(holograms, transform_)
         far = np.roll(power, (-self.covered.top, -self.covered.left), (0, 1))
         far *= self._far_weights
         return far
-
-
-def _mean(arrays: Iterator[Floats]) -> Floats:
-    total, count = next(arrays), 1
-    for array in arrays:
-        total += array
-        count += 1
-    if count > 1:
-        total /= count
-    return total
 
 
 class Preview:
@@ -152,14 +182,14 @@ class Preview:
         """Behind the iris."""
         planes, (rows, columns) = [], self._shape
         for laser, holograms in self._each_laser(cycle):
-            values = _mean(laser.near_field(levels, focus_mm) for levels in holograms)
+            values = laser.near_field(holograms, focus_mm)
             planes.append(Plane(values, (0.5 / rows, 0.5 / columns), (1 / rows, 1 / columns)))
         efficiency = float(np.mean([torch.from_numpy(plane.values).mean() for plane in planes]))
         return Seen(planes, efficiency, self.simulator.white**2)
 
     def far_field(self, cycle: Levels) -> Seen:
         """With no iris, on the square of angles about the zero order that the shortest wavelength can reach."""
-        fars = [_mean(map(laser.far_field, holograms)) for laser, holograms in self._each_laser(cycle)]
+        fars = [laser.far_field(holograms) for laser, holograms in self._each_laser(cycle)]
         pairs = list(zip(fars, self._lasers, strict=True))
         if supports := self.simulator.supports:
             insides = [far[one.within(laser.covered)] for (far, laser), one in zip(pairs, supports, strict=True)]
@@ -189,4 +219,6 @@ class Preview:
         return down, across
 
     def _each_laser(self, cycle: Levels) -> Iterator[tuple[_Laser, Levels]]:
+        if cycle.itemsize > 1 and cycle.max() >= len(self.simulator.panels[0].response):  # the kernel doesn't check
+            raise ValueError("The levels are not this panel's.")
         return zip(self._lasers, np.flip(cycle, self.simulator.flipped_axes).swapaxes(0, 1), strict=True)

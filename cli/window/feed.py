@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -71,7 +72,7 @@ class Feed(threading.Thread):
             self.join(FASTEST_S)
 
     def run(self) -> None:
-        worked_s = time.process_time()
+        worked_s, works_s = time.process_time(), deque([0.0], maxlen=2)
         while not self._closing:
             self._woken.clear()
             began = time.monotonic()
@@ -81,7 +82,9 @@ class Feed(threading.Thread):
                 self._lose(error)
                 rest_s = RETRY_S
             else:
-                rest_s = period_s(time.process_time() - worked_s, os.cpu_count() or 1) if drew else IDLE_S
+                # The less of two, since a new rig or a kernel to compile is no reason to rest.
+                works_s.append(time.process_time() - worked_s)
+                rest_s = period_s(min(works_s), os.cpu_count() or 1) if drew else IDLE_S
             worked_s = time.process_time()
             self._changed()
             self._woken.wait(began + rest_s - time.monotonic())

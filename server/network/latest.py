@@ -40,7 +40,7 @@ class Sent:
         self.leave_slot()
         show = msgspec.structs.replace(self.show, slot=None, reuse=False)
         job = reader.job(Session(b"", -1), show, list(self.parts), pipeline)
-        return replace(job, exposure=copy.copy(self.exposure))  # or each redraw would move a "smooth" one on
+        return replace(job, exposure=copy.deepcopy(self.exposure))  # or each redraw would move a "smooth" one on
 
 
 @dataclass(eq=False)
