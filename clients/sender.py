@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from holoserve.clients.connection import Connection
-from holoserve.clients.copier import Copier
 from holoserve.clients.slots import LeasedSlots
 from holoserve.protocol.arrays import (
     DTYPES,
@@ -19,6 +18,7 @@ from holoserve.protocol.arrays import (
     value_shape,
     views,
 )
+from holoserve.protocol.copier import Copier
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import VERSION, Kind, Show, as_builtins, convert
 

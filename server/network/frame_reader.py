@@ -9,6 +9,7 @@ import numpy as np
 from holoserve.pipeline import Pipeline
 from holoserve.pipeline.frames import Stream
 from holoserve.protocol.arrays import Bytes, payload_bytes, views
+from holoserve.protocol.copier import Copier
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Show
 from holoserve.server.encoding import Job
@@ -30,6 +31,7 @@ def _slot_named(session: Session, name: str) -> Slot:
 class FrameReader:
     def __init__(self, pin: Callable[[Bytes], Bytes]) -> None:
         self._buffers = Buffers(lambda nbytes: pin(np.empty(nbytes, np.uint8)))
+        self._copier = Copier()
 
     def job(self, session: Session, show: Show, parts: list[memoryview], pipeline: Pipeline) -> Job:
         """It empties `parts`, so that the message's memory is free while the request waits."""
@@ -67,5 +69,5 @@ class FrameReader:
             slot.freed = Signal()
             return slot.payload, slot.freed.set
         buffer = self._buffers.take(needed)
-        np.concatenate([np.frombuffer(part, np.uint8) for part in parts], out=buffer)
+        self._copier.join(buffer, parts)
         return buffer, partial(self._buffers.give_back, buffer)

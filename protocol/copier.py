@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -27,8 +29,20 @@ class Copier:
             with np.errstate(over="ignore"):  # too large for single precision is infinite, which the server refuses
                 target[block] = source[block]
 
-        count = math.ceil(target.shape[axis] / rows)
-        if target.nbytes >= LEAST_SHARED_OUT_BYTES:
+        self._run(copy_block, math.ceil(target.shape[axis] / rows), target.nbytes)
+
+    def join(self, target: NDArray[np.uint8], parts: Sequence[memoryview]) -> None:
+        """Lay a message's parts end to end."""
+        blocks = [part[start : start + BLOCK_BYTES] for part in parts for start in range(0, len(part), BLOCK_BYTES)]
+        edges = [0, *accumulate(map(len, blocks))]
+
+        def copy_block(index: int) -> None:
+            target[edges[index] : edges[index + 1]] = np.frombuffer(blocks[index], np.uint8)
+
+        self._run(copy_block, len(blocks), target.nbytes)
+
+    def _run(self, copy_block: Callable[[int], None], count: int, nbytes: int) -> None:
+        if nbytes >= LEAST_SHARED_OUT_BYTES:
             self._helpers.run(copy_block, count)
         else:
             for index in range(count):
