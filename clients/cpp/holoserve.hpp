@@ -2,19 +2,32 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <cstring>
 #include <fstream>
+#include <future>
+#include <list>
 #include <locale>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 #include <zmq.hpp>
+
+#ifdef _WIN32
+#include <windows.h>  // after zmq.hpp, whose winsock2.h must come first
+#else
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 
 namespace holoserve {
 
@@ -29,6 +42,8 @@ struct Shape {
 };
 
 enum class Wait { accepted, presented, settled };
+
+enum class Transport { shared_memory, socket };
 
 struct Options {
   Wait wait = Wait::presented;
@@ -95,6 +110,71 @@ inline Shape shape(std::string_view list) {
   return {lengths[0], lengths[1], lengths[2]};
 }
 
+// A slot of the server's shared memory, mapped into this process: a nonce, then the payload.
+class Slot {
+ public:
+  static constexpr std::size_t nonce_bytes = 64;
+
+  Slot(std::string slot_name, std::size_t payload_bytes) : name(std::move(slot_name)), size(payload_bytes) {
+    const std::string prefix = "holoserve-";
+    if (name.rfind(prefix, 0) != 0 || name.find_first_not_of("0123456789abcdef", prefix.size()) != name.npos) return;
+#ifdef _WIN32
+    if (const HANDLE mapping = OpenFileMappingA(FILE_MAP_WRITE, FALSE, name.c_str())) {
+      start_ = MapViewOfFile(mapping, FILE_MAP_WRITE, 0, 0, nonce_bytes + size);
+      CloseHandle(mapping);
+    }
+#else
+    const int file = ::open(("/dev/shm/" + name).c_str(), O_RDWR | O_CLOEXEC);
+    if (file < 0) return;
+    if (::lseek(file, 0, SEEK_END) >= static_cast<off_t>(nonce_bytes + size))  // or writing would raise SIGBUS
+      start_ = ::mmap(nullptr, nonce_bytes + size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (start_ == MAP_FAILED) start_ = nullptr;
+    ::close(file);
+#endif
+  }
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() {
+#ifdef _WIN32
+    if (start_) UnmapViewOfFile(start_);
+#else
+    if (start_) ::munmap(start_, nonce_bytes + size);
+#endif
+  }
+
+  // In hex, or empty if the slot could not be mapped.
+  std::string nonce() const {
+    std::string hex;
+    for (std::size_t at = 0; start_ && at < nonce_bytes; ++at)
+      for (const int shift : {4, 0}) hex += "0123456789abcdef"[bytes()[at] >> shift & 15];
+    return hex;
+  }
+
+  // On several threads, since one core can't fill the memory bus.
+  void fill(const std::vector<zmq::const_buffer>& parts) {
+    std::vector<std::uint8_t*> targets{bytes() + nonce_bytes};
+    for (const auto& part : parts) targets.push_back(targets.back() + part.size());
+    std::atomic<std::size_t> next{0};
+    const auto copy = [&] {
+      for (std::size_t at; (at = next++) < parts.size();) std::memcpy(targets[at], parts[at].data(), parts[at].size());
+    };
+    const std::size_t workers = std::clamp(std::thread::hardware_concurrency() / 2, 2u, 8u);
+    std::vector<std::future<void>> helpers;  // each waits for its thread as it ends
+    while (helpers.size() + 1 < (std::min)(workers, parts.size() / 2))
+      helpers.push_back(std::async(std::launch::async, copy));
+    copy();
+  }
+
+  const std::string name;
+  const std::size_t size;
+  bool busy = false;  // whether the server may still be reading it
+
+ private:
+  std::uint8_t* bytes() const { return static_cast<std::uint8_t*>(start_); }
+
+  void* start_ = nullptr;
+};
+
 }  // namespace detail
 
 // Use it from one thread at a time. Arrays are dense, in C order, and free to change once a call returns.
@@ -109,6 +189,11 @@ class Client {
     for (const char* name : {"public", "secret", "server"})
       if (key(name).size() != 40) throw Error("bad_key", key_file + " is no client's key from `holoserve keys`.");
   }
+
+  // By default, frames go through shared memory wherever the server's can be mapped.
+  void use_shared_memory(bool wanted) { shared_memory_ = wanted; }
+  // How the last frame travelled.
+  Transport transport() const { return transport_; }
 
   // These three take (channel, row, column).
   Receipt show_field(const std::complex<float>* field, Shape shape, const Options& options = {}) {
@@ -148,6 +233,10 @@ class Client {
   std::string request(const std::string& op, const std::string& members = "") { return exchange(op, members, {}); }
 
  private:
+  using Parts = std::vector<zmq::const_buffer>;
+  static constexpr std::size_t part_bytes = 2 << 20;  // ZeroMQ is slow to allocate larger ones
+  static constexpr std::size_t least_shared_bytes = 64 << 10;
+
   static const char* level_name(const std::uint8_t*) { return "uint8"; }
   static const char* level_name(const std::uint16_t*) { return "uint16"; }
 
@@ -170,38 +259,88 @@ class Client {
     if (options.depth_in_dioptres) members += R"(,"depth_unit":"dioptres")";
     if (options.bottom_up) members += R"(,"bottom_up":true)";
     if (!options.steer) members += R"(,"steer":false)";
-    std::vector<zmq::const_buffer> arrays{{values, shape.size() * sizeof(Value)}};
+    Parts arrays{{values, shape.size() * sizeof(Value)}};
     if (options.depth) {
       members += R"(,"depth":true)";
       arrays.emplace_back(options.depth, shape.rows * shape.columns * sizeof(float));
     }
-    return receipt(exchange("show", members, arrays));
-  }
-
-  std::string exchange(const std::string& op, const std::string& members, const std::vector<zmq::const_buffer>& arrays) {
-    constexpr std::size_t part_bytes = 2 << 20;  // ZeroMQ is slow to allocate larger ones
-    const std::string header = R"({"v":1,"op":")" + op + "\"" + (members.empty() ? "" : ",") + members +
-                               (unsaved_tag_.empty() ? "" : R"(,"unsaved_tag":)") + unsaved_tag_ + "}";
-    std::vector<zmq::const_buffer> parts{zmq::buffer(header)};
+    Parts parts;
     for (auto rest : arrays)
       for (; rest.size(); rest += part_bytes) parts.emplace_back(rest.data(), (std::min)(rest.size(), part_bytes));
+    try {
+      return receipt(send_frame(members, parts));
+    } catch (const Error& error) {
+      if (error.code != "unknown_slot") throw;
+    }
+    slots_.clear();  // the server has restarted, or the connection was made anew
+    request("release");
+    return receipt(send_frame(members, parts));
+  }
+
+  std::string send_frame(const std::string& members, const Parts& parts) {
+    std::size_t bytes = 0;
+    for (const auto& part : parts) bytes += part.size();
+    detail::Slot* const slot = shared_memory_ && bytes >= least_shared_bytes ? free_slot(bytes) : nullptr;
+    transport_ = slot ? Transport::shared_memory : Transport::socket;
+    if (slot) slot->fill(parts);
+    const auto reply =
+        slot ? request("show", members + R"(,"slot":")" + slot->name + "\"") : exchange("show", members, parts);
+    // A refusal takes no slot, so only a receipt changes which are busy.
+    const auto busy = detail::member(reply, "busy_slots");
+    for (auto& one : slots_) one.busy = busy.find(one.name) != busy.npos;
+    return reply;
+  }
+
+  // A slot that the server is not reading, or null when this frame must travel in the message.
+  detail::Slot* free_slot(std::size_t bytes) {
+    while (!slots_.empty() && slots_.front().size < bytes) release(slots_.begin());  // the smallest come first
+    for (auto& slot : slots_)
+      if (!slot.busy) return &slot;
+    if (!slots_.empty()) bytes = slots_.back().size;
+    std::string lease;
+    try {
+      lease = request("lease", R"("nbytes":)" + std::to_string(bytes));
+    } catch (const Error& error) {
+      if (error.code == "pool_full") return nullptr;
+      throw;
+    }
+    auto& slot = slots_.emplace_back(detail::text(detail::member(lease, "slot")), bytes);
+    if (const auto nonce = slot.nonce(); !nonce.empty() && nonce == detail::text(detail::member(lease, "nonce")))
+      return &slot;
+    shared_memory_ = false;  // another host, container or user
+    release(std::prev(slots_.end()));
+    return nullptr;
+  }
+
+  void release(std::list<detail::Slot>::iterator slot) {
+    const std::string name = slot->name;
+    slots_.erase(slot);
+    request("release", R"("slot":")" + name + "\"");
+  }
+
+  std::string exchange(const std::string& op, const std::string& members, const Parts& parts) {
+    const std::string header = R"({"v":1,"op":")" + op + "\"" + (members.empty() ? "" : ",") + members +
+                               (unsaved_tag_.empty() ? "" : R"(,"unsaved_tag":)") + unsaved_tag_ + "}";
+    const auto flags = [](bool last) { return last ? zmq::send_flags::none : zmq::send_flags::sndmore; };
     zmq::message_t answer;
     try {
       if (!socket_) connect();
-      bool alive = true;
-      for (auto& part : parts)
-        alive = alive && socket_.send(part, &part == &parts.back() ? zmq::send_flags::none : zmq::send_flags::sndmore);
+      bool alive = socket_.send(zmq::buffer(header), flags(parts.empty())).has_value();
+      for (auto& part : parts)  // without copying: a reply, or `disconnect`, shows that ZeroMQ is done with them
+        alive = alive && socket_.send(zmq::message_t(const_cast<void*>(part.data()), part.size(), nullptr),
+                                      flags(&part == &parts.back()));
       alive = alive && socket_.recv(answer);
       for (bool more = alive && answer.more(); more; more = alive && array_.more())
         alive = socket_.recv(array_).has_value();
-      if (!alive) {
-        socket_.close();  // or a frame left in the queue would light up whenever a server next appeared
+      if (!alive)
         throw Error("timeout", "No reply from " + address_ + ". Check that `holoserve serve` is running there" +
                                    (keys_.empty() ? ", and needs no key." : ", and knows this key."));
-      }
     } catch (const zmq::error_t& error) {
-      socket_.close();
+      disconnect();
       throw Error("bad_address", "Can't talk to " + address_ + ": " + error.what());
+    } catch (...) {
+      disconnect();
+      throw;
     }
     std::string reply = answer.to_string();
     if (const auto error = detail::member(reply, "error"); !error.empty())
@@ -210,7 +349,15 @@ class Client {
     return reply;
   }
 
+  // A frame left in the queue would light up whenever a server next appeared, and any slot may still be read.
+  void disconnect() {
+    slots_.clear();
+    socket_.close();
+    context_.close();  // waits for ZeroMQ's thread
+  }
+
   void connect() {
+    if (!context_.handle()) context_ = zmq::context_t();
     socket_ = zmq::socket_t(context_, zmq::socket_type::req);
     socket_.set(zmq::sockopt::linger, 0);
     socket_.set(zmq::sockopt::immediate, true);
@@ -228,6 +375,9 @@ class Client {
 
   std::string address_, keys_, unsaved_tag_;
   int timeout_ms_;
+  bool shared_memory_ = true;
+  Transport transport_ = Transport::socket;
+  std::list<detail::Slot> slots_;
   zmq::context_t context_;
   zmq::socket_t socket_;
   zmq::message_t array_;
