@@ -15,22 +15,25 @@ classdef Client < handle
         end
 
         function receipt = show_field(self, field, varargin)
-            values = by_planes(single(field));
-            pairs = [real(values(:)), imag(values(:))].';
-            receipt = self.show('field', 'complex64', planar_shape(field), pairs, varargin);
+            parts = by_planes(field, @complex64_bytes);
+            receipt = self.show('field', 'complex64', planar_shape(field), parts, varargin);
         end
 
         function receipt = show_image(self, picture, varargin)
             if islogical(picture), picture = single(picture); end
-            receipt = self.show('image', dtype_of(picture), size(picture), permute(picture, [3 2 1]), varargin);
+            dtype = dtype_of(picture);
+            parts = by_rows(picture, ':', @(rows) bytes_of(permute(rows, [3 2 1])));
+            receipt = self.show('image', dtype, size(picture), parts, varargin);
         end
 
         function receipt = show_phase(self, radians, varargin)
-            receipt = self.show('phase', dtype_of(radians), planar_shape(radians), by_planes(radians), varargin);
+            dtype = dtype_of(radians);
+            receipt = self.show('phase', dtype, planar_shape(radians), by_planes(radians, @bytes_of), varargin);
         end
 
         function receipt = show_levels(self, levels, varargin)
-            receipt = self.show('levels', dtype_of(levels), planar_shape(levels), by_planes(levels), varargin);
+            dtype = dtype_of(levels);
+            receipt = self.show('levels', dtype, planar_shape(levels), by_planes(levels, @bytes_of), varargin);
         end
 
         function receipt = blank(self)
@@ -71,16 +74,15 @@ classdef Client < handle
     end
 
     methods (Access = private)
-        function receipt = show(self, kind, dtype, shape, values, options)
+        function receipt = show(self, kind, dtype, shape, parts, options)
             header = as_struct([options, {'kind', kind, 'dtype', dtype, 'shape', shape}]);
-            parts = {bytes_of(values)};
             for unit = {'mm', 'dioptres'}
                 name = ['depth_', unit{1}];
                 if isfield(header, name)
                     if ~isequal(size(header.(name)), shape(1:2)) || ~isreal(header.(name))
                         error('holoserve:wrong_shape', 'Give %s one real depth for each pixel of the picture.', name);
                     end
-                    parts{end + 1} = bytes_of(single(header.(name).')); %#ok<AGROW>
+                    parts = [parts, by_planes(header.(name), @(rows) bytes_of(single(rows)))]; %#ok<AGROW>
                     header = rmfield(header, name);
                     header.depth = true;
                     header.depth_unit = unit{1};
@@ -122,8 +124,32 @@ function check_finite(value)
     end
 end
 
-function values = by_planes(array)
-    values = reshape(permute(full(array), [2 1 3]), 1, []);
+function parts = by_planes(array, to_bytes)
+    parts = {};
+    for plane = 1:size(array, 3)
+        parts = [parts, by_rows(array, plane, @(rows) to_bytes(rows.'))]; %#ok<AGROW>
+    end
+end
+
+function parts = by_rows(array, planes, to_bytes)
+    % A few rows make a part. Each step copies them, and at this size the copies stay in the cache.
+    if ndims(array) > 3
+        error('holoserve:wrong_shape', 'The array has %d axes. Give rows x columns x colours.', ndims(array));
+    end
+    if issparse(array), array = full(array); end
+    [rows, columns, ~] = size(array);
+    step = ceil(2^17 / max(columns, 1));
+    part_from = @(top) to_bytes(array(top:min(top + step - 1, rows), :, planes));
+    parts = arrayfun(part_from, 1:step:rows, 'UniformOutput', false);
+end
+
+function bytes = complex64_bytes(values)
+    values = reshape(single(values), 1, []);
+    if exist('OCTAVE_VERSION', 'builtin')
+        bytes = typecast(complex(values), 'uint8');  % Re and Im already lie in turn. MATLAB's typecast refuses them
+    else
+        bytes = bytes_of([real(values); imag(values)]);
+    end
 end
 
 function shape = planar_shape(array)

@@ -27,10 +27,7 @@ classdef Connection < handle
                 if isempty(link)
                     link = self.connect();
                 end
-                % In one write, or Nagle's algorithm would hold the array back until the header was acknowledged.
-                flags = num2cell(1:numel(parts) < numel(parts));
-                pieces = [cellfun(@prefix, flags, parts, 'UniformOutput', false); parts];
-                write(link, [pieces{:}]);
+                send_message(link, parts);
                 reply = {};
                 more = true;
                 while more
@@ -56,6 +53,19 @@ classdef Connection < handle
             ready = uint8([5, double('READY'), 11, double('Socket-Type'), 0, 0, 0, 6, double('DEALER')]);
             write(link, [prefix(4, ready), ready]);
             receive_part(link);
+        end
+    end
+end
+
+function send_message(link, parts)
+    % Small parts share a write, or Nagle's algorithm would hold an array back until its header was acknowledged.
+    waiting = uint8([]);
+    for index = 1:numel(parts)
+        more = index < numel(parts);
+        waiting = [waiting, prefix(more, parts{index}), parts{index}]; %#ok<AGROW>
+        if ~more || numel(waiting) > 2^17
+            write(link, waiting);
+            waiting = uint8([]);
         end
     end
 end
