@@ -10,8 +10,6 @@ from holoserve.models.backends.cuda import why_no_gpu
 from holoserve.models.networks.tensorrt_engine import installed_module
 
 ROOT = Path(__file__).parents[1]
-NETWORK = ("--encoder", "shuffleresnet")
-STREAMS = ("--route", "shared-memory", "in-place", "tcp", "window")
 
 
 def section(title: str, *arguments: str) -> tuple[str, bool]:
@@ -37,17 +35,15 @@ def main() -> int:
     panel = ["--rig", str(options.rig.resolve())] if options.rig else ["--size", "1920x1080", "--colour", "rgb"]
     screen = ["--screen", options.screen] if options.screen else []
     sections = [section("Tests", "pytest", "-q", "-m", "gpu", "-n", "4", "--tb=short")]
+    network = [*panel, "--encoder", "shuffleresnet", "--payload", "field"]
     benchmarks = {
-        "On the device": [*panel, "--payload", "field", "picture", "rgb-d", "--route", "library", "eager"],
-        "With refine 3": [*panel, *NETWORK, "--refine", "3", "--payload", "field", "--route", "library"],
-        "ORAP at 4K": ["--size", "3840x2160", "--colour", "mono", "--encoder", "orap", "--route", "library"],
-        "Streams": [*panel, *screen, *NETWORK, "--payload", "field", "half-field", "picture", *STREAMS],
+        "Tables": ["--table", "gpu"],
+        "With refine 3": [*network, "--backend", "cuda", "--refine", "3", "--route", "library"],
+        "The window": [*network, "--backend", "cuda", *screen, "--route", "in-place", "window"],
     }
-    for title, arguments in benchmarks.items():
-        sections.append(section(title, "holoserve.cli", "bench", "--backend", "cuda", *arguments))
     if installed_module():
-        arguments = [*panel, *NETWORK, "--payload", "field", "--route", "library", "in-place"]
-        sections.append(section("TensorRT", "holoserve.cli", "bench", "--backend", "tensorrt", *arguments))
+        benchmarks["TensorRT"] = [*network, "--backend", "tensorrt", "--route", "library", "in-place"]
+    sections += [section(title, "holoserve.cli", "bench", *arguments) for title, arguments in benchmarks.items()]
     options.output.write_text("\n".join(["# GPU report\n", *(text for text, _ in sections)]), "utf-8")
     print(f"\nWrote {options.output}.")
     return 0 if all(passed for _, passed in sections) else 1

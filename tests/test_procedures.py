@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pytest
 from helpers import pipeline_of, refused, run, serving, write_rig
-from rehearsal import rehearse, setup_on, strehl
 from scipy.ndimage import center_of_mass
 from scipy.special import j0
 
@@ -17,6 +16,7 @@ from holoserve.calibration.procedures.crosstalk import measure_crosstalk
 from holoserve.calibration.procedures.response import measure_response, response_from_readings
 from holoserve.calibration.procedures.wavefront import measure_wavefront
 from holoserve.calibration.response import response_from_rows
+from holoserve.cli.benchmark.rehearsal import rehearse, setup_on, strehl
 from holoserve.clients import Client
 from holoserve.models.training.checkpoint import TrainingRun
 from holoserve.optics.beam import Beam

@@ -1,1 +1,1 @@
-"""The measurements of `holoserve bench`."""
+"""The measurements of `holoserve bench`, and the manual's tables."""

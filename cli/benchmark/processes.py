@@ -1,13 +1,16 @@
 """The servers and screens that the benchmarks start, and their memory."""
 
 import contextlib
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
@@ -17,19 +20,40 @@ from holoserve.protocol.errors import HoloserveError
 
 HOLOSERVE = (sys.executable, "-m", "holoserve.cli")
 
+Item = TypeVar("Item")
+
+
+def _listed(generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
+    return list(generate(*arguments))
+
+
+def apart(generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
+    """What it yields in a fresh process, whose memory and threads are then its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_listed, generate, *arguments).result()
+
+
+def output_of(*command: str | Path) -> str:
+    if (said := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise HoloserveError("failed", said.stderr.strip())
+    return said.stdout
+
 
 @contextlib.contextmanager
-def _announcing(command: list[str], pattern: str, display: str | None = None) -> Iterator[tuple[str, int]]:
-    """Yields the part of its first line that matches, and its process id."""
+def running(*command: str | Path, display: str | None = None) -> Iterator["subprocess.Popen[str]"]:
     environment = os.environ | ({"DISPLAY": display} if display else {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            if not (process.stdout and (said := re.search(pattern, process.stdout.readline()))):
-                raise HoloserveError("failed", "A process of the benchmark did not start. Its message is above.")
-            yield said[1], process.pid
+            yield process
         finally:
             process.terminate()
-            process.wait()  # with its output still open
+            process.communicate()
+
+
+def _announced(process: "subprocess.Popen[str]", pattern: str) -> str:
+    if not (process.stdout and (said := re.search(pattern, process.stdout.readline()))):
+        raise HoloserveError("failed", "A process of the benchmark did not start. Its message is above.")
+    return said[1]
 
 
 @contextlib.contextmanager
@@ -38,17 +62,18 @@ def server(rig: Rig, *arguments: str, display: str | None = None) -> Iterator[tu
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "rig.toml")).write_text(rig_text(rig), "utf-8")
         command = [*HOLOSERVE, "serve", "--rig", str(path), "--bind", "tcp://127.0.0.1:*", *arguments]
-        with _announcing(command, r"ready on (\S+)", display) as started:
-            yield started
+        with running(*command, display=display) as process:
+            yield _announced(process, r"ready on (\S+)"), process.pid
 
 
 @contextlib.contextmanager
-def virtual_screen(rig: Rig) -> Iterator[str]:
-    """Yields the name of an X display that has the rig's video mode."""
-    rows, columns = rig.signal.shape
-    command = ["Xvfb", "-screen", "0", f"{columns}x{rows}x24", "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
-    with _announcing(command, r"(\d+)") as (number, _):
-        yield f":{number}"
+def virtual_screen(shape: tuple[int, int], *arguments: str) -> Iterator[str]:
+    """Yields the name of an X display with these rows and columns."""
+    mode = f"{shape[1]}x{shape[0]}x24"
+    with running(
+        "Xvfb", "-screen", "0", mode, "-displayfd", "1", "-nolisten", "tcp", "-noreset", *arguments
+    ) as process:
+        yield ":" + _announced(process, r"(\d+)")
 
 
 def take_peak_mb(pid: int) -> int:

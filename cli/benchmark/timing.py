@@ -14,13 +14,19 @@ Stages = dict[str, float]  # in ms
 Figures = dict[str, Any]
 
 
-def repeat(step: Callable[[Item], Stages], items: Sequence[Item], seconds: float) -> list[Stages]:
-    """Each frame's stages, with its whole time as `total`. One more comes first, to warm up."""
+def elapsed_ms(call: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    call(*arguments)
+    return 1e3 * (time.perf_counter() - start)
+
+
+def repeat(step: Callable[[Item], Any], items: Sequence[Item], seconds: float) -> list[Stages]:
+    """Each frame's time as `total`, with any dict of stages that its step returns. One more comes first, to warm up."""
     step(items[-1])
     frames, deadline = list[Stages](), time.perf_counter() + seconds
     for item in itertools.cycle(items):
-        start = time.perf_counter()
-        frames.append(step(item) | {"total": 1e3 * (time.perf_counter() - start)})
+        start, stages = time.perf_counter(), step(item)
+        frames.append((stages if isinstance(stages, dict) else {}) | {"total": 1e3 * (time.perf_counter() - start)})
         if len(frames) >= LEAST_FRAMES and time.perf_counter() > deadline:
             break
     return frames
@@ -33,6 +39,10 @@ def summary(frames: list[Stages]) -> Figures:
         "fps": 1e3 * len(frames) / sum(frame["total"] for frame in frames),
         "timing_ms": {stage: {"p50": float(p50), "p99": float(p99)} for stage, (p50, p99) in percentiles.items()},
     }
+
+
+def median_ms(figures: Figures) -> float:
+    return float(figures["timing_ms"]["total"]["p50"])
 
 
 def missed_refreshes(moments_s: Sequence[float], refresh_hz: float) -> int:
