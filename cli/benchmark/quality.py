@@ -21,7 +21,7 @@ from holoserve.calibration.bench import Bench
 from holoserve.cli.benchmark.manual import Table, sized
 from holoserve.cli.benchmark.processes import HOLOSERVE, output_of, take_peak_mb
 from holoserve.cli.benchmark.rehearsal import bench_for, rehearse, setup_on
-from holoserve.cli.files.pictures import list_pictures, read_picture
+from holoserve.files import list_pictures, read_picture
 from holoserve.models.double_phase import textbook_phase
 from holoserve.optics import metrics
 from holoserve.optics.beam import Shape, phasors

@@ -7,7 +7,7 @@ from typing import Self
 
 import msgspec
 
-from holoserve.models.exposure import SmoothExposure
+from holoserve.pipeline.frames import Stream
 from holoserve.pipeline import Pipeline
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol.arrays import payload_bytes
@@ -30,7 +30,7 @@ class Sent:
     show: Show
     parts: list[memoryview]
     slot: Slot | None  # that the bytes lie in. Its client is told that it is busy, for as long as they do
-    exposure: SmoothExposure | None
+    exposure: Stream | None
 
     def leave_slot(self) -> None:
         if self.slot:
