@@ -1,8 +1,8 @@
 # From the repository's root: docker build -f docker/Dockerfile --target cpu (or gpu) .
-ARG BASE=debian:12-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE} AS base
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && apt-get install -y --no-install-recommends \
         libgl1 libgl1-mesa-dri libglx-mesa0 libglu1-mesa libegl1 libxrandr2 libxss1 x11-xserver-utils \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 holoserve \

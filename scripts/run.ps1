@@ -18,7 +18,7 @@ function Test-Runtime {  # with one before 14.40, ONNX Runtime fails to load
 function Test-Python($command) {  # whether torch and ONNX Runtime have wheels for it
     $ErrorActionPreference = 'Continue'  # or Windows PowerShell would throw at any line on stderr
     if (-not (Get-Command $command -ErrorAction SilentlyContinue)) { return $false }
-    $check = "import sys, sysconfig as c; assert (3, 11) <= sys.version_info < (3, 15) and c.get_platform() == 'win-amd64'"
+    $check = "import sys, sysconfig as c; assert sys.version_info[:2] == (3, 14) and c.get_platform() == 'win-amd64'"
     & $command @args -c "$check and not c.get_config_var('Py_GIL_DISABLED')" 2>$null | Out-Null
     -not $LASTEXITCODE
 }
@@ -28,15 +28,15 @@ if (-not (Test-Runtime)) {
     if (-not (Test-Runtime)) { throw "Install Microsoft's latest Visual C++ runtime for x64, restart, and run this again." }
 }
 if (-not (Test-Path .venv\Scripts\pip.exe) -or -not (Test-Python .venv\Scripts\python.exe)) {
-    $own = "$env:LOCALAPPDATA\Programs\Python\Python312\python.exe"
-    $choices = @('3.12', '3.13', '3.11', '3.14' | ForEach-Object { , @('py', "-$_") }) + @(@('python'), @($own))
+    $own = "$env:LOCALAPPDATA\Programs\Python\Python314\python.exe"
+    $choices = @(@('py', '-3.14'), @('python'), @($own))
     $python = $null
     foreach ($choice in $choices) {
         if (Test-Python @choice) { $python = $choice; break }
     }
     if (-not $python) {
-        Install-WithWinget Python.Python.3.12 --scope user --architecture x64
-        if (-not (Test-Python $own)) { throw 'Install a 64-bit Python, from 3.11 to 3.14, and run this again.' }
+        Install-WithWinget Python.Python.3.14 --scope user --architecture x64
+        if (-not (Test-Python $own)) { throw 'Install a 64-bit Python 3.14, and run this again.' }
         $python = @($own)
     }
     & $python[0] @($python | Select-Object -Skip 1) -m venv --clear .venv
@@ -47,8 +47,8 @@ $project = if ($task -ne 'demo') { '.[dev]' } elseif ($nvidia) { '.[cuda]' } els
 $wanted = (Get-FileHash pyproject.toml, constraints.txt).Hash -join ''
 if ((Get-Content ".venv\ready-$task" -ErrorAction SilentlyContinue) -ne $wanted) {
     if ($nvidia) {  # on Windows, the default build of torch has no CUDA
-        $torch = "$((Select-String '^torch==' constraints.txt).Line)+cu130"
-        .venv\Scripts\python.exe -m pip install $torch --index-url https://download.pytorch.org/whl/cu130
+        $torch = "$((Select-String '^torch==' constraints.txt).Line)+cu132"
+        .venv\Scripts\python.exe -m pip install $torch --index-url https://download.pytorch.org/whl/cu132
         Assert-Success 'Installing torch for CUDA'
     }
     .venv\Scripts\python.exe -m pip install -c constraints.txt -e $project

@@ -29,7 +29,16 @@ else
 fi
 
 unset PYTHONDONTWRITEBYTECODE  # only the modules that are used get compiled, and only once
-[[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv .venv
+version=$(<.python-version)
+if [[ ! -x .venv/bin/pip || ! -d .venv/lib/python$version ]]; then
+  if ! python=$(command -v "${PYTHON:-python$version}"); then
+    echo "There is no Python $version here, so uv fetches one."
+    python3 -m venv build/uv && build/uv/bin/pip install -q uv
+    build/uv/bin/uv python install --no-bin "$version"
+    python=$(build/uv/bin/uv python find --managed-python "$version")
+  fi
+  "$python" -m venv --clear .venv
+fi
 wanted=$(cat pyproject.toml constraints.txt | cksum)
 if [[ $(cat ".venv/ready-$task" 2>/dev/null) != "$wanted" ]]; then
   echo "Installing into .venv. The first time, torch takes a few minutes."

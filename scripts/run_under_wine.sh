@@ -17,14 +17,14 @@ export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;
 export WINEPATH="Z:$python;Z:$python/Library/bin" KMP_AFFINITY=disabled NUMBA_CACHE_DIR=Z:$home/kernels
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE  # compiling torch anew would slow every server that a test starts
 
-[[ -f $python/python.exe ]] || micromamba create -qy -p "$python" --platform win-64 -c conda-forge python=3.12
+[[ -f $python/python.exe ]] || micromamba create -qy -p "$python" --platform win-64 -c conda-forge python="$(<.python-version)"
 [[ -d $WINEPREFIX ]] || xvfb-run -a wine winecfg -v win10
 
 wanted=$(cat pyproject.toml constraints.txt | cksum)
 if [[ $(cat "$home/ready" 2>/dev/null) != "$wanted" ]]; then
   [[ -x $home/tools/bin/uv ]] || { python3 -m venv "$home/tools" && "$home/tools/bin/pip" install -q uv; }
   # Unlike pip, uv judges each requirement's markers by the target.
-  "$home/tools/bin/uv" pip install -q --python "$home/tools" --python-platform windows --python-version 3.12 \
+  "$home/tools/bin/uv" pip install -q --python "$home/tools" --python-platform windows --python-version "$(<.python-version)" \
     --only-binary :all: --target "$site" -c constraints.txt -r pyproject.toml \
     --extra train --extra evaluate --extra opencv --extra slmsuite --extra video --extra matlab \
     check-jsonschema hdf5storage hypothesis pytest pytest-timeout pytest-xdist torchoptics

@@ -30,4 +30,4 @@ def test_a_service_is_private_unprivileged_and_has_room_for_the_pool(name):
 
 def test_the_images_have_the_system_packages_that_the_demo_is_tested_with():
     packages = re.search(r"^packages=\((.*)\)", (ROOT / "scripts/run.sh").read_text(), re.MULTILINE)[1]
-    assert set(packages.split()) <= set(DOCKERFILE.split())
+    assert set(packages.split()) - {"python3-venv"} <= set(DOCKERFILE.split())  # the base image has its own Python
