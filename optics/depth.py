@@ -38,11 +38,14 @@ def depth_bins(depth_mm: Tensor) -> Tensor:
     return torch.where(depth_mm.isfinite(), LAST_BIN + torch.where(depth_mm < 0, -steps, steps), HOLE)
 
 
+def is_lit(picture: Tensor, white: float) -> Tensor:
+    codes = torch.atleast_3d(picture.int() if picture.dtype == torch.uint16 else picture)  # torch can't compare those
+    return (codes[..., :3].amax(2) > DARK * white) & (codes[..., 3:] > 0).all(2)
+
+
 def depth_counts(depth_mm: Tensor, picture: Tensor, white: float) -> Tensor:
     """(HOLE + 1, 2): how many dark pixels and how many lit ones each bin has."""
-    brightness = torch.atleast_3d(picture).float()
-    lit = (brightness[..., :3].amax(2) > DARK * white) & (brightness[..., 3:] > 0).all(2)
-    places = (2 * depth_bins(depth_mm) + lit).flatten()
+    places = (2 * depth_bins(depth_mm) + is_lit(picture, white)).flatten()
     return places.new_zeros(2 * HOLE + 2).index_add_(0, places, places.new_ones(1).expand(len(places))).view(-1, 2)
 
 
@@ -119,7 +122,7 @@ class Census:
 
 
 class SteadyLayers:
-    """Keeps one client's layers where they are for as long as they suit its frames, so that its focus doesn't shimmer."""
+    """Keeps one client's layers in place while they suit its frames, so that its focus doesn't shimmer."""
 
     WORSE = np.array([1.15, 1.5])  # than fresh layers would be: in RMS defocus, and in the worst
 

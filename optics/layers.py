@@ -17,9 +17,9 @@ from holoserve.optics.propagation import PropagationPlan, pad, padded_shape
 Taps = NDArray[np.complex64]  # of a symmetric filter, from its centre outwards. It serves each axis in turn
 
 MOST_REACH = 24  # pixels. A wider gap is quicker by FFT
-MOST_ERROR = 0.005  # of a coarse wave's amplitude on each axis, after any number of gaps
+MOST_ERROR = 0.01  # of a coarse wave's amplitude on each axis, after any number of gaps
 FINE_CYCLES = 0.1  # a pixel. Above this a picture has less light, and the error may grow with the frequency squared
-MOST_GAIN = 1.3  # outside the iris, through any run of gaps
+MOST_GAIN = 2  # outside the iris, through any run of gaps
 CYCLES = np.linspace(0, 0.5, 65)
 
 

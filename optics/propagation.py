@@ -52,7 +52,7 @@ class PropagationPlan:
         return [(np.fft.fftfreq(length) * self.beam.wavelength_px) ** 2 for length in self.grid]
 
     def limits(self) -> NDArray[np.float64]:
-        """As `Transfer` has them. A wave must pass the iris, and not walk so far that it wraps round into the window."""
+        """As in `Transfer`. A wave must pass the iris, and not walk so far that it wraps round into the window."""
         beam, (down, across), distance_px = self.beam, self.sines(), self.beam.to_pixels(self.distance_mm)
         margins = (max(whole - own, 1e-9) for whole, own in zip(self.grid, self.shape, strict=True))
         down_room, across_room = (1 + (distance_px / margin) ** 2 for margin in margins)
@@ -79,8 +79,7 @@ def padded_shape(shape: Shape, beam: Beam, distance_mm: float) -> Shape:
     """A grid with room for all light that walks off the edge, up to twice the size; the band limit does the rest."""
     sine = min(beam.wavelength_px * min(beam.iris or 1, 1) / 2, 0.9)
     walk_px = abs(beam.to_pixels(distance_mm)) * sine / math.sqrt(1 - sine**2)
-    # Whole guards keep the grid, and so the cached transfer functions, the same while a scene moves.
-    margin = GUARD_PX * (1 + math.ceil(walk_px / GUARD_PX))
+    margin = GUARD_PX + math.ceil(walk_px)
     rows, columns = (_fast_length(length + min(margin, length + GUARD_PX)) for length in shape)
     return rows, columns
 
@@ -96,8 +95,8 @@ def _cache_cost(tensor: Tensor) -> int:
 
 
 def travel_(spectrum: Tensor, plan: PropagationPlan) -> Tensor:
-    """Multiply by exp(+i (kz - k) z), without the waves that are stopped or would wrap round. It is even on each axis."""
-    halves = (one[: len(one) // 2 + 1] for one in (*plan.sines(), plan.limits()))
+    """Multiply by exp(+i (kz - k) z), without the waves that are stopped or would wrap round."""
+    halves = (one[: len(one) // 2 + 1] for one in (*plan.sines(), plan.limits()))  # it is even on each axis
     down, across, limits = (torch.from_numpy(one).to(spectrum.device) for one in halves)
     turns = (1 - down[:, None] - across).clamp_(min=0).sqrt_().sub_(1).mul_(plan.waves)
     # Only the fraction of a turn is rounded to single precision.

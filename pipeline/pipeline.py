@@ -13,6 +13,7 @@ from torch import Tensor
 
 from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import UNSEEN_DISTORTION, Encoder, Target
+from holoserve.models.kernels.definitions import Kernels
 from holoserve.optics.levels import Levels, as_levels
 from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.backends import blamed_on, choose_backend
@@ -51,17 +52,19 @@ class Inheritance:
     distortion: float = UNSEEN_DISTORTION
 
 
-def _encode(encoder: Encoder, rig: Rig, fault: Tensor, scaled: bool, inputs: Target, cycle: Tensor) -> Tensor:
+def _encode(
+    encoder: Encoder, rig: Rig, kernels: Kernels, fault: Tensor, scaled: bool, inputs: Target, cycle: Tensor
+) -> Tensor:
     """The full scale used, or NaN for light that isn't finite. The last input is the one asked for, or its floor."""
     fault.zero_()
     used = encoder.encode(inputs[:-1], inputs[-1] if scaled else None, cycle, fault, inputs[-1])
-    flip_(cycle, rig)
+    flip_(cycle, rig, kernels)
     return torch.where(fault, math.nan, used)
 
 
 def _black_levels(rig: Rig, backend: Backend, planes: list[Callable[[], Tensor]]) -> Tensor:
     with backend.working():
-        flip_(levels := torch.stack([plane() for plane in planes]), rig)
+        flip_(levels := torch.stack([plane() for plane in planes]), rig, backend.kernels)
     return levels
 
 
@@ -156,6 +159,11 @@ class Pipeline:
         """Make the first real frame as fast as the rest: compile the kernels, record the graphs and fill the caches."""
         picture, field = np.full((9, 16, 3), 128, np.uint8), np.zeros(self.field_shape, np.complex64)
         self.encode("image", picture, full_scale="auto")
+        if not self.encoder.far_field:
+            with self.backend.working():
+                scene = admit("image", picture, Options(depth_mm=np.indices((9, 16))[0] / 8), self.reception)
+                assert isinstance(scene, Scene)
+                scene.target(self.reception, Stream())
         self.check("field", field)
         _ = self.black, self.idle
         if self.backend.device.type == "cpu":
@@ -192,7 +200,7 @@ class Pipeline:
             for index, (panel, pattern) in enumerate(zip(panels, blacks, strict=True))
         ]
         self.simulator = Simulator(rig.beams, panels, encoder.supports, rig.flipped_axes, encoder.white)
-        record, encode = backend.recorder(), partial(_encode, encoder, rig, self._fault)
+        record, encode = backend.recorder(), partial(_encode, encoder, rig, backend.kernels, self._fault)
         self._encode_auto, self._encode_scaled = record(partial(encode, False)), record(partial(encode, True))
         self._meter = record(lambda inputs, _: encoder.meter(inputs[:-1], inputs[-1]))
 

@@ -7,13 +7,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from kernel_checks import CHECKS, CPU, REAL_PANEL_CHECKS, network
+from kernel_checks import CHECKS, CPU, REAL_PANEL_CHECKS, network, propagation
 from numba.cuda.simulator import kernel as simulator
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.cuda import cuda_kernels
 
-SHAPES = dict.fromkeys(REAL_PANEL_CHECKS, (9, 13)) | {network: (37, 69)}  # the network spans four tiles
+SHAPES = dict.fromkeys(REAL_PANEL_CHECKS, (9, 13)) | {
+    propagation: (7, 9),
+    network: (37, 69),
+}  # the network spans four tiles
 
 
 class InTurn:

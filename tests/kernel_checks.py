@@ -94,6 +94,13 @@ def store_radians(kernels, shape):
         np.testing.assert_allclose(kernels.checking.largest(radians), abs(odd), rtol=1e-6)
 
 
+def flips(kernels, shape):
+    for axes, dtype in product(((-1,), (-2,), (-2, -1)), (np.uint8, np.int16)):
+        levels = np.random.default_rng(0).integers(0, 255, (2, 3, *shape), dtype)
+        kernels.far_field.flip_(ours := torch.tensor(levels, device=kernels.device), axes)
+        assert (ours.cpu().numpy() == np.flip(levels, axes)).all()
+
+
 def planes_in_and_out(kernels, shape):
     ours, theirs = (
         torch.zeros((2, shape[0] + 3, shape[1] + 1), dtype=torch.float16, device=on) for on in (kernels.device, CPU)
@@ -144,7 +151,8 @@ def exposure(kernels, shape):
 
 def propagation(kernels, shape):
     field = field_for(shape)
-    for grid in ((shape[0] + 9, shape[1] + 7), tuple(next_fast_len(length + 30) for length in shape)):
+    grids = (shape[0] + 9, shape[1] + 7), tuple(next_fast_len(length + 30) for length in shape)
+    for grid in grids[: 1 if SIMULATED else 2]:
         for beam in (Beam(520, 4, 0.6), Beam(638, 8, offset_px=(2.5, -1))):
             for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 900)):
                 for size in (shape, grid):
@@ -160,7 +168,7 @@ def layers(kernels, shape):
     random, amplitude = np.random.default_rng(0), field_for(shape).abs()
     grid = shape[0] + 5, shape[1] + 9
     index = (torch.arange(shape[1]) * (7 / shape[1]) + (torch.arange(shape[0])[:, None] % 23 == 0)).floor()
-    for behind, first, reaches in ((grid, 0, (3, 24, 1, 23, 22, 9)), (field_for(grid), 2, (5, 2)), (grid, 0, ())):
+    for behind, first, reaches in ((grid, 0, (3, 24, 1, 23, 22, 20, 9)), (field_for(grid), 2, (5, 2)), (grid, 0, ())):
         reaches = reaches[:2] if SIMULATED else reaches
         gaps = [(random.normal(size=(reach + 1, 2)) @ [1, 1j] / (2 * reach**0.5 + 1)).astype("F") for reach in reaches]
         given = [one.to(kernels.device) if torch.is_tensor(one) else one for one in (behind, amplitude, index)]
@@ -289,6 +297,7 @@ CHECKS = [
     double_phase,
     store_light,
     store_radians,
+    flips,
     planes_in_and_out,
     network,
     refinement,

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numba
+import numpy as np
 import pytest
 import torch
 from helpers import eventually
@@ -27,7 +28,7 @@ from kernel_checks import (
 from holoserve.models.kernels.cpu import cpu_kernels, parallel
 from holoserve.models.networks.onnx_model import choose_model, shipped_panel_model
 from holoserve.models.networks.panel_network import PanelInputs
-from holoserve.optics.beam import CPU
+from holoserve.optics.beam import CPU, Beam
 from holoserve.optics.far_field import paper_support
 from holoserve.optics.levels import Quantiser
 
@@ -122,7 +123,10 @@ def test_the_cuda_kernels_compile_to_single_precision_in_registers(capability, m
         field, drive_for(panel)
     )
     real.store(drive_for(panel), out.levels[0], panel.half_stroke, out.levels, out.fault)
-    assert len(compiled) == 15
+    kernels.preparing.propagate(field, Beam(520, 8, 0.7), 1, field)
+    kernels.preparing.through_layers(shape, field.abs(), field.abs(), 0, [np.ones(3, np.complex64)])
+    kernels.preparing.depth_counts(field.abs(), out.levels, 255)
+    assert len(compiled) == 19
     for kernel, ptx in compiled.items():
         assert ".f64" not in ptx and ".local" not in ptx, kernel
 

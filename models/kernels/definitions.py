@@ -171,6 +171,10 @@ class FarField(Stage):
     def store_radians(self, radians: Tensor, out: Output) -> None:
         out.levels.copy_(out.quantiser.levels((radians / math.tau).remainder_(1).mul_(TURN).int()))
 
+    def flip_(self, levels: Tensor, axes: tuple[int, ...]) -> None:
+        """Reverse these axes, of -2 and -1."""
+        levels.copy_(levels.flip(axes))
+
 
 class RealPanel(Stage):
     """Encoding through a panel's model. A drive is an (H, W) phase in radians from mid-stroke."""

@@ -54,7 +54,7 @@ def phase_steps(light: Pair) -> np.int32:
 @kernel
 def phasor(turns: f32) -> Pair:
     """Within 1e-6, from the series for half the angle, so that it vectorises."""
-    half = (turns - np.rint(turns)) * f32(math.pi)
+    half = (turns - math.floor(turns + f32(0.5))) * f32(math.pi)
     square = half * half
     sine, cosine = f32(1) - square * f32(1 / (10 * 11)), f32(1) - square * f32(1 / (10 * 9))
     for power in range(8, 0, -2):
@@ -66,7 +66,7 @@ def phasor(turns: f32) -> Pair:
 
 @kernel
 def travelled(wave: Pair, paraxial: Pair, sine_squared: f32, waves: f32) -> Pair:
-    """A plane wave after so many wavelengths of air. What the paraxial factor leaves out is small enough for singles."""
+    """A plane wave after so many wavelengths of air. Singles can hold what the paraxial factor leaves out."""
     sag = sine_squared / (f32(1) + math.sqrt(max(f32(0), f32(1) - sine_squared)))
     return product(product(wave, paraxial), phasor(f32(-0.5) * waves * sag * sag))
 
@@ -204,6 +204,12 @@ def plus_both(total: Pair, before: Pair, after: Pair, tap: Pair) -> Pair:
     """One more tap of a symmetric complex filter."""
     real, imaginary = before[0] + after[0], before[1] + after[1]
     return plus(plus(total, tap, real), (-tap[1], tap[0]), imaginary)
+
+
+@kernel
+def either_side(before: np.uint32, after: np.uint32, length: np.uint32) -> tuple[np.uint32, np.uint32]:
+    """One step further each way, round a periodic line."""
+    return np.uint32(np.int32(before or length) - 1), np.uint32(0 if after + 1 == length else np.int32(after) + 1)
 
 
 @kernel

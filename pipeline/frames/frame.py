@@ -139,10 +139,10 @@ class Hologram(Frame):
         """Fill (C, H, W) levels."""
 
 
-def flip_(levels: Tensor, rig: Rig) -> None:
+def flip_(levels: Tensor, rig: Rig, kernels: Kernels) -> None:
     """From the right way up to how the video signal lies."""
     if rig.flipped_axes:
-        levels.copy_(levels.flip(rig.flipped_axes))
+        kernels.far_field.flip_(levels, rig.flipped_axes)
 
 
 def finite_range(array: Tensor, name: str) -> tuple[float, float]:

@@ -31,7 +31,7 @@ class PhaseFrame(Hologram):
             laser = reception.lasers[index]
             out = Output(levels[index], laser.quantiser if self.steer else laser.unsteered, fault)
             reception.kernels.far_field.store_radians(self.array[index], out)
-        flip_(levels, rig)
+        flip_(levels, rig, reception.kernels)
         for index in set(range(len(levels))).difference(rig.lit_lasers):
             levels[index] = reception.black()[index]
 

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.fft import Transform, radices_of, transform_
+from holoserve.models.kernels.cpu.fft import SAMPLE, Transform, radices_of, transform_
 from holoserve.models.kernels.cpu.fourier import Columns, back_to_rows
-from holoserve.models.kernels.cpu.lanes import LANES
+from holoserve.models.kernels.cpu.lanes import LANES, load, load_complex, memory_of, spread, store
 from holoserve.models.kernels.cpu.parallel import over_lines, over_rows
 from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, dense, new_field, pair_at, store_row
 from holoserve.models.kernels.definitions import FarField, Masker
 from holoserve.models.kernels.pixels import Values
 from holoserve.models.spare_light import Carrier
 from holoserve.optics.far_field import Support
-from holoserve.optics.levels import Floats, Output
+from holoserve.optics.levels import Floats, Levels, Output
 
 
 @kernel
@@ -29,6 +29,23 @@ def _radian_rows(first: int, last: int, radians: NDArray[Any], out: Destination)
         for x in range(len(steps)):
             steps[x] = pixels.radian_steps(row[x])
         store_row(steps, y, 0, out)
+
+
+@kernel
+def _flip_rows(first: int, last: int, levels: Levels, down: bool, across: bool) -> None:
+    """Each of these rows trades places with its mirror image, if `down`."""
+    width, spare = levels.shape[2], np.empty((2, levels.shape[2]), levels.dtype)
+    for plane in levels:
+        for y in range(first, last):
+            rows = y, len(plane) - 1 - y if down else y
+            for side in range(1 + down):
+                row, turned = plane[rows[side]], spare[side]
+                for x in range(width):
+                    turned[x] = row[np.uint64(width - 1 - x)] if across else row[x]
+            for side in range(1 + down):
+                row, turned = plane[rows[1 - side]], spare[side]
+                for x in range(width):
+                    row[x] = turned[x]
 
 
 @kernel
@@ -48,32 +65,37 @@ def _light_rows(first: int, last: int, light: Field, down: Field, across: Field,
 
 @kernel
 def _masked_columns(first: int, last: int, inputs: Values, places: Values, down: Transform, groups: Floats) -> None:
-    """`places` are where each of the support's rows goes in a group, and which of its columns each lane takes."""
-    (far, mask, gain), (to_rows, from_columns) = inputs, places
+    """`places` are where each of the support's rows goes in a group, and the column that each group starts from."""
+    (far, parts, mask, gain), (to_rows, from_columns) = inputs, places
+    values, turns = memory_of(far), memory_of(mask)
     for group in range(first // LANES, last // LANES):
-        lines, own = groups[group], from_columns[group]
-        lines[:] = 0
-        for y in range(len(far)):
-            values, turns, line = far[y], mask[y], lines[to_rows[y]]
-            for lane in range(LANES):
-                value = turns[own[lane]] * (values[own[lane]] * gain)
-                line[lane], line[LANES + lane] = value.real, value.imag
-        transform_(lines, down, True)
+        lines = memory_of(groups[group])
+        groups[group] = 0
+        for y in range(len(mask)):
+            at = y * mask.shape[1] + from_columns[group]
+            value = load_complex(values, at) if parts == 2 else (load(values, at), spread(0))
+            value = pixels.product(pixels.scaled(value, gain), load_complex(turns, at))
+            store(lines, to_rows[y] * SAMPLE, value[0])
+            store(lines, to_rows[y] * SAMPLE + LANES, value[1])
+        transform_(groups[group], down, True)
 
 
 class CpuFarField(FarField):
     def masker(self, support: Support) -> Masker:
-        if not all(map(radices_of, support.panel)):
-            return super().masker(support)
         (rows, length), (height, width) = support.panel, support.shape
-        columns = Columns.of(support.panel, (np.arange(length) - support.left) % length < width)
-        to_rows = np.argsort(columns.down.order)[(support.top + np.arange(height)) % rows]
-        places = to_rows.astype(np.uint32), ((columns.frequencies - support.left) % length).astype(np.uint32)
+        if width < LANES or not all(map(radices_of, support.panel)):
+            return super().masker(support)
+        starts = np.arange(0, width, LANES).clip(max=width - LANES)  # the last group may overlap the one before
+        columns = Columns.of(support.panel, (support.left + starts[:, None] + np.arange(LANES)).ravel() % length)
+        places = np.argsort(columns.down.order)[(support.top + np.arange(height)) % rows], starts
 
         def masked_field(far: Tensor, mask: Tensor, gain: Tensor) -> Tensor:
             groups, field = columns.new_groups(), new_field(support.panel)
-            inputs = dense(far), dense(mask), np.float32(gain.item() / math.sqrt(height * width))
-            over_lines(lambda *band: _masked_columns(*band, inputs, places, columns.down, groups), places[1].size, rows)
+            scale = np.float32(gain.item() / math.sqrt(height * width))
+            inputs = dense(far).view(np.float32), 1 + far.is_complex(), dense(mask), scale
+            over_lines(
+                lambda *band: _masked_columns(*band, inputs, places, columns.down, groups), columns.starts.size, rows
+            )
             back_to_rows(groups, columns, field.numpy())
             return field
 
@@ -86,3 +108,8 @@ class CpuFarField(FarField):
     def store_radians(self, radians: Tensor, out: Output) -> None:
         arguments = radians.numpy(), as_destination(out)
         over_rows(_radian_rows, out.levels.shape, *arguments, cheap=True)
+
+    def flip_(self, levels: Tensor, axes: tuple[int, ...]) -> None:
+        planes, down = levels.view(-1, *levels.shape[-2:]).numpy(), -2 in axes
+        rows = (planes.shape[1] + down) // (1 + down)
+        over_rows(_flip_rows, (len(planes) * (1 + down), rows, planes.shape[2]), planes, down, -1 in axes, cheap=True)

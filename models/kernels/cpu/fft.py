@@ -129,7 +129,9 @@ def _any_pass(_: Any, radix: Any, inverse: Any, line: Any, length: Any, block: A
 def transform_(line: Any, transform: Transform, inverse: bool) -> None:
     """Neither way is scaled. The short passes run block by block, so that each block is fetched once."""
     passes, twiddles, length = transform.passes, memory_of(transform.twiddles), len(transform.order)
-    wide = (passes[:, 1] > CACHED_SAMPLES).sum()
+    wide = 0
+    while wide < len(passes) and passes[wide, 1] > CACHED_SAMPLES:
+        wide += 1
     block = passes[wide, 1] if wide < len(passes) else length
     short = len(passes) - wide
     count = wide + short * (length // block)

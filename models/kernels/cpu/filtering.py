@@ -12,7 +12,6 @@ from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu.lanes import (
     LANES,
-    Lanes,
     Memory,
     inlined,
     load,
@@ -103,29 +102,20 @@ def darken(row: Memory, first: int, last: int) -> None:
 
 
 @inlined
-def _slide(rows: Values, x: int, taps: Values, carried: Values) -> tuple[Lanes, Values]:
-    """Sum down the columns from `x`. That finishes the lanes before them."""
-    above = load(rows[0], x), load(rows[1], x), load(rows[2], x), load(rows[3], x), load(rows[4], x)
-    sums = pixels.line_sums(above + (load(rows[5], x), load(rows[6], x), load(rows[7], x), load(rows[8], x)), taps)  # noqa: RUF005
-    total, one, two, three, four = carried
-    right = (shifted(one, sums[1], 1) + shifted(two, sums[2], 2)) + shifted(three, sums[3], 3)
-    left = (shifted(one, sums[1], -1) + shifted(two, sums[2], -2)) + shifted(three, sums[3], -3)
-    carried = left + (sums[0] + shifted(four, sums[4], -4)), sums[1], sums[2], sums[3], sums[4]
-    return right + (total + shifted(four, sums[4], 4)), carried
-
-
-@inlined
-def begin_filter(ring: Floats, y: int, taps: Values) -> tuple[Values, Values]:
-    """The rows around row `y`, and what `filtered` carries along them."""
-    above = row_of(ring, y - 4), row_of(ring, y - 3), row_of(ring, y - 2), row_of(ring, y - 1), row_of(ring, y)
-    rows = above + (row_of(ring, y + 1), row_of(ring, y + 2), row_of(ring, y + 3), row_of(ring, y + 4))  # noqa: RUF005
-    dark = spread(0), spread(0), spread(0), spread(0), spread(0)
-    return rows, (_slide(rows, 0, taps, dark)[1], _slide(rows, IMAGINARY, taps, dark)[1])
-
-
-@inlined
-def filtered(rows: Values, x: int, taps: Values, carried: Values) -> tuple[Pair, Values]:
-    """Call it for each `x` in turn, from 0 and LANES apart."""
-    real, carried_real = _slide(rows, x + LANES, taps, carried[0])
-    imaginary, carried_imaginary = _slide(rows, IMAGINARY + x + LANES, taps, carried[1])
-    return (real, imaginary), (carried_real, carried_imaginary)
+def filter_row(ring: Floats, y: int, columns: int, taps: Values, out: Memory) -> None:
+    """Filter around row `y` of a ring: down the columns, and then along the row, all in registers."""
+    up4, up3, up2, up1 = row_of(ring, y - 4), row_of(ring, y - 3), row_of(ring, y - 2), row_of(ring, y - 1)
+    down1, down2, down3, down4 = row_of(ring, y + 1), row_of(ring, y + 2), row_of(ring, y + 3), row_of(ring, y + 4)
+    here = row_of(ring, y)
+    for part in range(0, ROW, IMAGINARY):
+        total = one = two = three = four = spread(0)
+        for x in range(part, part + columns + LANES, LANES):
+            above = load(up4, x), load(up3, x), load(up2, x), load(up1, x), load(here, x)
+            below = load(down1, x), load(down2, x), load(down3, x), load(down4, x)
+            sums = pixels.line_sums(above + below, taps)
+            right = (shifted(one, sums[1], 1) + shifted(two, sums[2], 2)) + shifted(three, sums[3], 3)
+            if x > part:
+                store(out, x - LANES, right + (total + shifted(four, sums[4], 4)))
+            left = (shifted(one, sums[1], -1) + shifted(two, sums[2], -2)) + shifted(three, sums[3], -3)
+            total = left + (sums[0] + shifted(four, sums[4], -4))
+            one, two, three, four = sums[1:]

@@ -15,7 +15,7 @@ from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu.fft import SAMPLE, Transform, transform_, transform_of
 from holoserve.models.kernels.cpu.lanes import (
     LANES,
-    inlined,
+    least_of,
     load,
     load_complex,
     memory_of,
@@ -39,27 +39,31 @@ class Columns(NamedTuple):
 
     along: Transform  # of a row
     down: Transform
-    places: Places  # (groups, LANES): where each column lies in a transformed row. The last is repeated to fill
+    starts: Places  # (groups, LANES): where each column starts in a transformed row. The last is repeated to fill
 
     @classmethod
-    def of(cls, grid: tuple[int, int], lit: NDArray[np.bool_]) -> "Columns":
+    def of(cls, grid: tuple[int, int], frequencies: Places) -> "Columns":
         down, along = map(transform_of, grid)
-        places = np.flatnonzero(lit[along.order])
+        places = np.argsort(along.order)[frequencies] * SAMPLE
         return cls(along, down, np.pad(places, (0, -len(places) % LANES), "edge").reshape(-1, LANES))
 
     @property
     def frequencies(self) -> Places:
-        return self.along.order[self.places]
+        return self.along.order[self.starts // SAMPLE]
 
     def new_groups(self) -> Floats:
-        shape = len(self.places), len(self.down.order), SAMPLE
-        return spare_memory(math.prod(shape)).reshape(shape)
+        shape = len(self.starts), len(self.down.order), SAMPLE
+        size, whole_grid = math.prod(shape), 2 * len(self.down.order) * len(self.along.order)
+        return spare_memory(max(size, whole_grid))[:size].reshape(shape)  # that size takes turns with the fields
 
 
-@inlined
-def _rows_from(top: int, count: int) -> Places:
-    """Past the last row, lanes repeat it, and so write the same again."""
-    return np.minimum(np.arange(top, top + LANES), count - 1)
+@kernel
+def _starts(first: int, count: int, step: int) -> Places:
+    """Of LANES rows. Past the last of `count`, lanes repeat it, and so write the same again."""
+    starts = np.empty(LANES, np.int64)
+    for lane in range(LANES):
+        starts[lane] = min(first + lane, count - 1) * step
+    return starts
 
 
 @kernel
@@ -67,17 +71,16 @@ def _from_rows(
     first: int, last: int, field: Floats, parts: int, columns: Columns, groups: Floats, line: Floats
 ) -> None:
     """A pixel of `field` has one part, or Re and Im."""
-    width, starts, step = field.shape[1], columns.places * SAMPLE, SAMPLE // parts
-    in_line = np.arange(LANES) * step
+    width, starts, step = field.shape[1], columns.starts, SAMPLE // parts
+    in_line = _starts(0, LANES, step)
     for top in range(first, last, LANES):
-        rows = _rows_from(top, len(field))
-        in_field, in_group = rows * width, rows * SAMPLE
+        in_field, in_group = _starts(top, len(field), width), _starts(top, len(field), SAMPLE)
         line[width * step if parts == 2 else 0 :] = 0
         for x in range(0, width - LANES + 1, LANES):
             transpose(past(memory_of(field), x), in_field, past(memory_of(line), x * step), in_line)
         for x in range(width // LANES * LANES, width):
             for lane in range(LANES):
-                line[x * step + lane] = field[rows[lane], x]
+                line[x * step + lane] = memory_of(field)[in_field[lane] + x]
         transform_(line, columns.along, False)
         for group in range(len(groups)):
             for part in range(0, SAMPLE, LANES):
@@ -86,10 +89,9 @@ def _from_rows(
 
 @kernel
 def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Floats, line: Floats) -> None:
-    width, starts, in_line = out.shape[1], columns.places * SAMPLE, np.arange(LANES) * LANES
+    width, starts, in_line = out.shape[1], columns.starts, _starts(0, LANES, LANES)
     for top in range(first, last, LANES):
-        rows = _rows_from(top, len(out))
-        in_out, in_group = rows * width, rows * SAMPLE
+        in_out, in_group = _starts(top, len(out), width), _starts(top, len(out), SAMPLE)
         line[:] = 0
         for group in range(len(groups)):
             for part in range(0, SAMPLE, LANES):
@@ -99,7 +101,7 @@ def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Float
             transpose(past(memory_of(line), x * LANES), in_line, past(memory_of(out), x), in_out)
         for x in range(width // LANES * LANES, width):
             for lane in range(LANES):
-                out[rows[lane], x] = line[x * LANES + lane]
+                memory_of(out)[in_out[lane] + x] = line[x * LANES + lane]
 
 
 @kernel
@@ -110,7 +112,8 @@ def _filter_columns(first: int, last: int, groups: Floats, lit_rows: int, down: 
         groups[group, lit_rows:] = 0
         transform_(groups[group], down, False)
         across, sines = load_complex(memory_of(transfer.across), at), load(memory_of(transfer.across_sines), at)
-        limits, widest = load(memory_of(transfer.limits), at), transfer.limits[at : at + LANES].max()
+        limits = load(memory_of(transfer.limits), at)
+        widest = -least_of(-limits)
         for y in range(len(down.order)):
             value = spread(0), spread(0)
             if transfer.down_sines[y] <= widest:
@@ -126,7 +129,8 @@ def _filter_columns(first: int, last: int, groups: Floats, lit_rows: int, down: 
 @lru_cache(maxsize=64)
 def _in_groups(plan: PropagationPlan) -> tuple[Columns, Transfer]:
     down, down_sines, across, across_sines, limits, waves = plan.transfer()
-    columns = Columns.of(plan.grid, limits >= 0)
+    order = transform_of(plan.grid[1]).order
+    columns = Columns.of(plan.grid, order[limits[order] >= 0])
     y, x = columns.down.order, columns.frequencies.ravel()
     return columns, Transfer(down[y], down_sines[y], across[x], across_sines[x], limits[x], waves)
 
@@ -144,6 +148,6 @@ def propagate_into(field: NDArray[Any], plan: PropagationPlan, out: Field) -> No
     given = field.view(np.float32), field.itemsize // 4, columns, groups
     over_lines(lambda *band: _from_rows(*band, *given, scratch(length * SAMPLE)), len(field), length)
     over_lines(
-        lambda *band: _filter_columns(*band, groups, len(field), columns.down, transfer), columns.places.size, rows
+        lambda *band: _filter_columns(*band, groups, len(field), columns.down, transfer), columns.starts.size, rows
     )
     back_to_rows(groups, columns, out)

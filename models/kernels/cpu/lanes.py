@@ -155,6 +155,7 @@ _define(max, 2, _choice(">"))
 _define(abs, 1, _builtin("fabs"))
 _define(math.sqrt, 1, _builtin("sqrt"))
 _define(math.copysign, 2, _builtin("copysign"))
+_define(math.floor, 1, _builtin("floor"))
 _define(np.rint, 1, _builtin("rint"))
 
 

@@ -6,6 +6,7 @@ Rows flow through many layers at once, a few at a time, and nothing is worked ou
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from holoserve.models.kernels import pixels
@@ -30,7 +31,6 @@ from holoserve.models.kernels.cpu.lanes import (
     load,
     memory_of,
     past,
-    shifted,
     spread,
     where_at_least,
 )
@@ -42,74 +42,39 @@ from holoserve.optics.levels import Floats
 
 Block = tuple[Pair, Pair, Pair, Pair]
 
-MOST_HALO = 72  # pixels that the gaps of one pass reach together
-BATCH = 4  # rows, whose filters down the columns share what they fetch
+MOST_ROWS = 208  # in the rings of all the gaps of one pass
+BATCH = 8  # rows, whose filters down the columns share what they fetch
 BLOCK = 4 * LANES  # columns that are worked out or passed over together
 BLOCKS = WIDTH // BLOCK  # few enough to be the bits of one number
 
 
 @inlined
-def _centre_tap(block: Block, taps: Memory) -> Block:
-    (a, b, c, d), tap = block, (taps[0], taps[1])
-    return pixels.product(a, tap), pixels.product(b, tap), pixels.product(c, tap), pixels.product(d, tap)
+def _block_at(row: Memory) -> Block:
+    return value_at(row, 0), value_at(row, LANES), value_at(row, 2 * LANES), value_at(row, 3 * LANES)
 
 
 @inlined
-def _next_tap(sums: Block, before: Block, after: Block, taps: Memory, away: int) -> Block:
-    tap = taps[2 * away], taps[2 * away + 1]
-    a, b = pixels.plus_both(sums[0], before[0], after[0], tap), pixels.plus_both(sums[1], before[1], after[1], tap)
-    return (
-        a,
-        b,
-        pixels.plus_both(sums[2], before[2], after[2], tap),
-        pixels.plus_both(sums[3], before[3], after[3], tap),
-    )
-
-
-@inlined
-def _down(ring: Memory, size: int, rows: Values, taps: Memory, reach: int) -> Block:
-    """Filter down the columns, for a batch of rows that start at these places in a ring of `size` singles."""
-    above = below = value_at(ring, rows[0]), value_at(ring, rows[1]), value_at(ring, rows[2]), value_at(ring, rows[3])
-    sums, first, last = _centre_tap(above, taps), rows[0], rows[3]
-    for away in range(1, reach + 1):
-        first += (size if first < ROW else 0) - ROW
-        last += ROW - (0 if last + ROW < size else size)
-        above = value_at(ring, first), above[0], above[1], above[2]
-        below = below[1], below[2], below[3], value_at(ring, last)
-        sums = _next_tap(sums, above, below, taps, away)
-    return sums
-
-
-@inlined
-def _one_left(value: Pair, before: Pair) -> Pair:
-    return shifted(before[0], value[0], -1), shifted(before[1], value[1], -1)
-
-
-@inlined
-def _one_right(value: Pair, after: Pair) -> Pair:
-    return shifted(value[0], after[0], 1), shifted(value[1], after[1], 1)
-
-
-@inlined
-def _along(row: Memory, taps: Memory, reach: int) -> Block:
-    """Filter the block at the start of a row."""
-    left = right = value_at(row, 0), value_at(row, LANES), value_at(row, 2 * LANES), value_at(row, 3 * LANES)
-    sums = _centre_tap(left, taps)
-    for away in range(1, reach + 1):
-        a, b, c, d = left
-        left = value_at(row, -away), _one_left(b, a), _one_left(c, b), _one_left(d, c)
-        a, b, c, d = right
-        right = _one_right(a, b), _one_right(b, c), _one_right(c, d), value_at(row, 3 * LANES + away)
-        sums = _next_tap(sums, left, right, taps, away)
-    return sums
-
-
-@inlined
-def _put_block(row: Memory, step: int, block: Block) -> None:
+def _put_block(row: Memory, block: Block) -> None:
     put_value(row, 0, block[0])
-    put_value(row, step, block[1])
-    put_value(row, 2 * step, block[2])
-    put_value(row, 3 * step, block[3])
+    put_value(row, LANES, block[1])
+    put_value(row, 2 * LANES, block[2])
+    put_value(row, 3 * LANES, block[3])
+
+
+@inlined
+def _filter_block(ring: Memory, size: int, at: int, step: int, taps: Memory, reach: int) -> Block:
+    """Around `at`, between values that are `step` apart in a ring of `size` singles, or in a line if that is 0."""
+    before, after, (a, b, c, d), tap = at, at, _block_at(past(ring, at)), (taps[0], taps[1])
+    a, b, c, d = pixels.product(a, tap), pixels.product(b, tap), pixels.product(c, tap), pixels.product(d, tap)
+    for away in range(1, reach + 1):
+        before += (size if before < step else 0) - step
+        after += step - (0 if after + step < size else size)
+        one, other, tap = past(ring, before), past(ring, after), (taps[2 * away], taps[2 * away + 1])
+        a = pixels.plus_both(a, value_at(one, 0), value_at(other, 0), tap)
+        b = pixels.plus_both(b, value_at(one, LANES), value_at(other, LANES), tap)
+        c = pixels.plus_both(c, value_at(one, 2 * LANES), value_at(other, 2 * LANES), tap)
+        d = pixels.plus_both(d, value_at(one, 3 * LANES), value_at(other, 3 * LANES), tap)
+    return a, b, c, d
 
 
 @inlined
@@ -130,20 +95,22 @@ def _cross_gap(
             seen |= np.int64(own[block] < layer) << block
     seen &= (1 << span[1]) - (1 << span[0])
     needed = seen | seen << 1 | seen >> 1  # no filter reaches past the next block
-    count = len(ring)
-    rows = top % count * ROW, (top + 1) % count * ROW, (top + 2) % count * ROW, (top + 3) % count * ROW
+    start, size = top % len(ring) * ROW, ring.size
     for block in range(BLOCKS):
-        for x in range(block * BLOCK, (block + (needed >> block & 1)) * BLOCK, LANES):
-            _put_block(past(lines, x), ROW, _down(past(memory_of(ring), x), ring.size, rows, memory_of(taps), reach))
+        at = start + block * BLOCK
+        for row in range(BATCH * (needed >> block & 1)):
+            sums = _filter_block(memory_of(ring), size, at, ROW, memory_of(taps), reach)
+            _put_block(past(lines, row * ROW + block * BLOCK), sums)
+            at += ROW - (0 if at + ROW < size else size)
     for row in range(BATCH):
         own, results = row_of(picture, top + row), row_of(out, top + row)
         for block in range(span[0], span[1]):
             x = block * BLOCK
             if seen >> block & 1:
-                a, b, c, d = _along(past(lines, row * ROW + x), memory_of(taps), reach)
+                a, b, c, d = _filter_block(lines, 0, row * ROW + x, 1, memory_of(taps), reach)
                 a, b = _occluded(a, own, x, layer), _occluded(b, own, x + LANES, layer)
                 c, d = _occluded(c, own, x + 2 * LANES, layer), _occluded(d, own, x + 3 * LANES, layer)
-                _put_block(past(results, x), LANES, (a, b, c, d))
+                _put_block(past(results, x), (a, b, c, d))
             else:
                 for at in range(x, x + BLOCK, LANES):
                     put_value(results, at, (load(own, at), spread(0)))
@@ -181,23 +148,24 @@ def _load_row(given: Values, grid: Shape, y: int, tile: Tile, light: Floats, pic
 
 
 @kernel
-def _pass_tile(tile: Tile, given: Values, taps: Field, reaches: Values, out: Field) -> None:
-    halo, sizes = reaches.sum(), 2 * np.append(reaches, 0) + BATCH
-    rings, ends = new_rows(sizes.sum()), np.cumsum(sizes)
+def _pass_tile(tile: Tile, given: Values, taps: Field, rings_of: Values, out: Field) -> None:
+    """`rings_of` are each gap's reach, their sum, and the row at which each ring ends. The last holds the result."""
+    reaches, halo, ends = rings_of
+    rings = new_rows(ends[-1])
     picture, farthest = new_rows(halo + BATCH), np.zeros((halo + BATCH, BLOCKS), np.float32)
     work = new_rows(BATCH + 2)
     for loading in range(0, tile.size[0], BATCH):
         for y in range(loading, loading + BATCH):
             own = y % len(picture)
             _load_row(
-                given, out.shape, (tile.top + y) % len(out), tile, rings[y % sizes[0]], picture[own], farthest[own]
+                given, out.shape, (tile.top + y) % len(out), tile, rings[y % ends[0]], picture[own], farthest[own]
             )
         reached = 0
         for gap, reach in enumerate(reaches):
             reached += reach
             if loading - reached + BATCH > reached:
                 span = reached // BLOCK, -(-(tile.size[1] - reached) // BLOCK)
-                ring, following = rings[ends[gap] - sizes[gap] : ends[gap]], rings[ends[gap] : ends[gap + 1]]
+                ring, following = rings[ends[gap] - 2 * reach - BATCH : ends[gap]], rings[ends[gap] : ends[gap + 1]]
                 layer, scene = f32(given[3] + gap + 1), (picture, farthest)
                 _cross_gap(ring, loading - reached, span, taps[gap, : reach + 1], layer, scene, work, following)
         for y in range(max(loading - halo, tile.rows[0]), min(loading - halo + BATCH, tile.rows[1])):
@@ -218,7 +186,12 @@ def through_layers(
     for row, own in zip(taps, gaps, strict=True):
         row[: len(own)] = own
     field, grid = (dense(behind), behind.shape) if isinstance(behind, Tensor) else (taps[:0], behind)
-    count = int(np.count_nonzero(reaches.cumsum() <= MOST_HALO))
-    given, out = (field, dense(amplitude), dense(index), f32(layer)), new_field(grid)
-    over_tiles(_pass_tile, grid, int(reaches[:count].sum()), given, taps, reaches[:count], out.numpy(), periodic=True)
-    return through_layers(out, amplitude, index, layer + count, gaps[count:]) if count < len(gaps) else out
+    while True:
+        count, out = int(np.count_nonzero((2 * reaches + BATCH).cumsum() <= MOST_ROWS)), new_field(grid).numpy()
+        rings_of = reaches[:count], int(reaches[:count].sum()), np.cumsum(2 * np.append(reaches[:count], 0) + BATCH)
+        given = field, dense(amplitude), dense(index), f32(layer)
+        over_tiles(_pass_tile, grid, rings_of[1], given, taps, rings_of, out, periodic=True)
+        if count == len(reaches):
+            return torch.from_numpy(out)
+        field, taps, reaches, layer = out, taps[count:], reaches[count:], layer + count
+        del given  # so that the next pass can have the memory that this one read

@@ -15,9 +15,8 @@ from holoserve.models.kernels.cpu.filtering import (
     WIDTH,
     WINDOW,
     Tile,
-    begin_filter,
     darken,
-    filtered,
+    filter_row,
     new_rows,
     over_tiles,
     put_value,
@@ -41,11 +40,7 @@ def _mirrored(taps: Values) -> Values:
 
 @kernel
 def _filter_row(ring: Floats, y: int, columns: int, taps: Values, out: Memory) -> None:
-    taps = _mirrored(taps)
-    rows, carried = begin_filter(ring, y, taps)
-    for x in range(0, columns, LANES):
-        value, carried = filtered(rows, x, taps, carried)
-        put_value(out, x, value)
+    filter_row(ring, y, columns, _mirrored(taps), out)
 
 
 @inlined
@@ -65,12 +60,11 @@ def _start_row(
 @kernel
 def _stage_row(errors: Floats, y: int, columns: int, taps: Values, momentum: f32, state: Values) -> None:
     """From the last stage's errors and light, this one's."""
-    (target, previous, light, error), taps = state, _mirrored(taps)
-    rows, carried = begin_filter(errors, y, taps)
+    (target, previous, light, error), last = state, row_of(errors, y)
+    _filter_row(errors, y, columns, taps, light)
     for x in range(0, columns, LANES):
-        change, carried = filtered(rows, x, taps, carried)
-        wanted = value_at(target, x)
-        ahead = pixels.plus(wanted, value_at(rows[RADIUS], x), f32(1))
+        wanted, change = value_at(target, x), value_at(light, x)
+        ahead = pixels.plus(wanted, value_at(last, x), f32(1))
         value = pixels.on_unit_circle(pixels.plus(ahead, change, f32(-1)), f32(TINY))
         put_value(light, x, value)
         ahead = pixels.extrapolated(value, value_at(previous, x), momentum)

@@ -16,10 +16,9 @@ from holoserve.models.kernels.cpu.filtering import (
     WIDTH,
     WINDOW,
     Tile,
-    begin_filter,
     copy,
     darken,
-    filtered,
+    filter_row,
     new_rows,
     over_tiles,
     put_value,
@@ -162,10 +161,9 @@ def _sample_tile(tile: Tile, drive: Floats, optics: Values, ramp: Values, out: F
 def _step_row(errors: Floats, y: int, columns: int, taps: Values, stage: Values, state: Values) -> None:
     """A row of drives holds the one that is ahead, and then the last one."""
     wanted, light, drives, following = state
-    rows, carried = begin_filter(errors, y, taps)
+    filter_row(errors, y, columns, taps, following)
     for x in range(0, columns, LANES):
-        error, carried = filtered(rows, x, taps, carried)
-        ahead, drive = value_at(drives, x)
+        error, (ahead, drive) = value_at(following, x), value_at(drives, x)
         drive, ahead = pixels.stepped((drive, ahead), value_at(light, x), error, value_at(wanted, x), stage)
         put_value(following, x, (ahead, drive))
 
