@@ -1,11 +1,8 @@
 """FFTs that use up their input. On the CPU they work in place, since fresh memory costs more than the arithmetic."""
 
-from typing import Any
-
 import numpy as np
 import scipy.fft
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 LEAST_THREADED = 100_000  # samples
@@ -13,15 +10,6 @@ LEAST_THREADED = 100_000  # samples
 
 def _norm(inverse: bool, scaled: bool) -> str:
     return "backward" if inverse == scaled else "forward"
-
-
-def transform_array_(
-    array: NDArray[Any], axes: tuple[int, ...], *, inverse: bool = False, scaled: bool = False, workers: int = 1
-) -> None:
-    transform = scipy.fft.ifftn if inverse else scipy.fft.fftn
-    result = transform(array, None, axes, _norm(inverse, scaled), overwrite_x=True, workers=workers)
-    if not np.may_share_memory(result, array):
-        array[...] = result
 
 
 def transform_(
@@ -32,7 +20,10 @@ def transform_(
         result: Tensor = (torch.fft.ifftn if inverse else torch.fft.fftn)(field, dim=axes, norm=_norm(inverse, scaled))
         return result
     workers = torch.get_num_threads() if field.numel() > LEAST_THREADED else 1
-    transform_array_(field.numpy(), axes, inverse=inverse, scaled=scaled, workers=workers)
+    array, transform = field.numpy(), scipy.fft.ifftn if inverse else scipy.fft.fftn
+    result = transform(array, None, axes, _norm(inverse, scaled), overwrite_x=True, workers=workers)
+    if not np.may_share_memory(result, array):
+        array[...] = result
     return field
 
 

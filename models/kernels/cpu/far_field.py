@@ -13,7 +13,16 @@ from holoserve.models.kernels.cpu.fft import SAMPLE, Transform, radices_of, tran
 from holoserve.models.kernels.cpu.fourier import Columns, back_to_rows
 from holoserve.models.kernels.cpu.lanes import LANES, load, load_complex, memory_of, spread, store
 from holoserve.models.kernels.cpu.parallel import over_lines, over_rows
-from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, dense, new_field, pair_at, store_row
+from holoserve.models.kernels.cpu.rows import (
+    Destination,
+    Field,
+    as_destination,
+    copy,
+    dense,
+    new_field,
+    pair_at,
+    store_row,
+)
 from holoserve.models.kernels.definitions import FarField, Masker
 from holoserve.models.kernels.pixels import Values
 from holoserve.models.spare_light import Carrier
@@ -32,20 +41,25 @@ def _radian_rows(first: int, last: int, radians: NDArray[Any], out: Destination)
 
 
 @kernel
+def _copy_row(source: Levels, backwards: bool, target: Levels) -> None:
+    if backwards:
+        for x in range(len(source)):
+            target[x] = source[np.uint64(len(source) - 1 - x)]
+    else:
+        copy(source, target)
+
+
+@kernel
 def _flip_rows(first: int, last: int, levels: Levels, down: bool, across: bool) -> None:
     """Each of these rows trades places with its mirror image, if `down`."""
-    width, spare = levels.shape[2], np.empty((2, levels.shape[2]), levels.dtype)
+    spare = np.empty(levels.shape[2], levels.dtype)
     for plane in levels:
         for y in range(first, last):
-            rows = y, len(plane) - 1 - y if down else y
-            for side in range(1 + down):
-                row, turned = plane[rows[side]], spare[side]
-                for x in range(width):
-                    turned[x] = row[np.uint64(width - 1 - x)] if across else row[x]
-            for side in range(1 + down):
-                row, turned = plane[rows[1 - side]], spare[side]
-                for x in range(width):
-                    row[x] = turned[x]
+            mirror = plane[len(plane) - 1 - y if down else y]
+            copy(plane[y], spare)
+            if down:
+                _copy_row(mirror, across, plane[y])
+            _copy_row(spare, across, mirror)
 
 
 @kernel
@@ -111,5 +125,4 @@ class CpuFarField(FarField):
 
     def flip_(self, levels: Tensor, axes: tuple[int, ...]) -> None:
         planes, down = levels.view(-1, *levels.shape[-2:]).numpy(), -2 in axes
-        rows = (planes.shape[1] + down) // (1 + down)
-        over_rows(_flip_rows, (len(planes) * (1 + down), rows, planes.shape[2]), planes, down, -1 in axes, cheap=True)
+        _flip_rows(0, (planes.shape[1] + down) // (1 + down), planes, down, -1 in axes)

@@ -89,13 +89,6 @@ def put_value(row: Memory, x: int, value: Pair) -> None:
 
 
 @inlined
-def copy(source: Floats, target: Floats) -> None:
-    """numba's own assignment of slices doesn't vectorise."""
-    for x in range(len(source)):
-        target[x] = source[x]
-
-
-@inlined
 def darken(row: Memory, first: int, last: int) -> None:
     for x in range(first, last):
         row[x] = row[IMAGINARY + x] = 0

@@ -230,11 +230,6 @@ def shifted(_: Any, first: Any, second: Any, skipped: Any) -> Any:
     return _LANES(first, second, skipped), emit
 
 
-def _zipped(builder: Any, first: Any, second: Any) -> list[Any]:
-    picks = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
-    return [_shuffle(builder, first, second, half) for half in (picks[:LANES], picks[LANES:])]
-
-
 @_operation
 def load_complex(_: Any, memory: Any, at: Any) -> Any:
     """Re and Im of the complex values from number `at`."""
@@ -249,16 +244,6 @@ def load_complex(_: Any, memory: Any, at: Any) -> Any:
 
 
 @_operation
-def store_complex(_: Any, memory: Any, at: Any, pair: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        start = _address(builder, values[0], builder.add(values[1], values[1]))
-        for half, lanes in enumerate(_zipped(builder, *cgutils.unpack_tuple(builder, values[2]))):
-            builder.store(lanes, builder.gep(start, [ir.IntType(32)(half)]), align=4)
-
-    return types.none(memory, types.intp, pair), emit
-
-
-@_operation
 def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: Any) -> Any:
     """Copy a square of LANES singles a side. Each side's rows start at the places that an array lists."""
 
@@ -268,9 +253,12 @@ def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: A
             places = (builder.load(builder.gep(starts, [ir.IntType(32)(row)])) for row in range(LANES))
             return [_address(builder, values[side], place) for place in places]
 
-        rows, half = [builder.load(address, align=4) for address in addresses(0)], LANES // 2
-        for _ in range(half.bit_length()):
-            rows = [one for row in range(half) for one in _zipped(builder, rows[row], rows[row + half])]
+        rows = [builder.load(address, align=4) for address in addresses(0)]
+        for bit in (1 << power for power in range(LANES.bit_length() - 1)):  # swap it between the row and the lane
+            upper = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
+            for row in (row for row in range(LANES) if not row & bit):
+                both = builder, rows[row], rows[row + bit]
+                rows[row], rows[row + bit] = _shuffle(*both, upper), _shuffle(*both, [pick + bit for pick in upper])
         for row, address in zip(rows, addresses(2), strict=True):
             builder.store(row, address, align=4)
 

@@ -16,7 +16,6 @@ from holoserve.models.kernels.cpu.filtering import (
     ROW,
     WIDTH,
     Tile,
-    copy,
     new_rows,
     over_tiles,
     put_value,
@@ -34,7 +33,7 @@ from holoserve.models.kernels.cpu.lanes import (
     spread,
     where_at_least,
 )
-from holoserve.models.kernels.cpu.rows import Field, dense, new_field
+from holoserve.models.kernels.cpu.rows import Field, copy, dense, new_field
 from holoserve.models.kernels.pixels import Pair, Values, f32
 from holoserve.optics.beam import Shape
 from holoserve.optics.layers import MOST_REACH, Taps

@@ -16,7 +16,6 @@ from holoserve.models.kernels.cpu.filtering import (
     WIDTH,
     WINDOW,
     Tile,
-    copy,
     darken,
     filter_row,
     new_rows,
@@ -39,7 +38,7 @@ from holoserve.models.kernels.cpu.lanes import (
     whole,
 )
 from holoserve.models.kernels.cpu.parallel import over_rows
-from holoserve.models.kernels.cpu.rows import Field, dense, new_field, new_plane, pair_at
+from holoserve.models.kernels.cpu.rows import Field, copy, dense, new_field, new_plane, pair_at
 from holoserve.models.kernels.definitions import Aim, RealPanel, Stages
 from holoserve.models.kernels.pixels import Values, f32
 from holoserve.models.networks import panel_network

@@ -56,6 +56,13 @@ def as_destination(out: Output) -> Destination:
 
 
 @kernel
+def copy(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """numba's own assignment of slices doesn't vectorise."""
+    for x in range(len(source)):
+        target[x] = source[x]
+
+
+@kernel
 def pair_at(row: Floats, x: int) -> pixels.Pair:
     """Of complex values that are viewed as floats, which lets their loops vectorise."""
     return row[2 * x], row[2 * x + 1]
