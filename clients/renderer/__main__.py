@@ -6,10 +6,10 @@ import math
 import sys
 import time
 
+import numpy as np
 import pyglet
 
 from holoserve.clients import Client, HoloserveError
-from holoserve.clients.renderer.field import field_of
 
 PREVIEW_WIDTH = 640
 FRAME_S, TURN_S = 1 / 60, 20.0
@@ -26,16 +26,22 @@ def stream(slm: Client, options: argparse.Namespace) -> None:
         raise HoloserveError("no_screen", f"Can't open an OpenGL window: {error}. Run this on a desktop.") from None
     from holoserve.clients.renderer.scene import Scene  # loading OpenGL needs a screen
 
+    if options.field:
+        from holoserve.clients.renderer.field import beams_of, compute_field  # nothing else needs numba
+
     scene, start_s, (far_mm, near_mm) = Scene(width, height), time.perf_counter(), options.depth_range_mm
+    field = slm.shared_array(status["shape"], np.complex64) if options.field else None
     for number in range(1, options.frames + 1) if options.frames else itertools.count(1):
         began_s = time.perf_counter()
         colour, depth = scene.render(math.tau * (began_s - start_s) / TURN_S * (number > 1))
-        depth_mm = near_mm + depth * (far_mm - near_mm)  # what is nearer the viewer is further along the beam
-        wait = "presented" if number == options.frames else "accepted"  # while streaming, the newest frame wins
-        if options.field:
-            slm.show("field", field_of(colour[::-1], depth_mm[::-1], status["rig"]["slm"]), full_scale=1, wait=wait)
+        depth_mm = np.multiply(depth, far_mm - near_mm, out=depth)
+        depth_mm += near_mm  # what is nearer the viewer is further along the beam
+        # Each call waits for the panel. Frames drawn sooner would be dropped, and slow a server on this host.
+        if field is not None:
+            compute_field(colour[::-1], depth_mm[::-1], beams_of(slm.status()), field)  # the iris can change live
+            slm.show("field", field, full_scale=1)
         else:
-            slm.show("image", colour, depth_mm=depth_mm, bottom_up=True, wait=wait)
+            slm.show("image", colour, depth_mm=depth_mm, bottom_up=True)
         gl_width, gl_height = window.get_framebuffer_size()
         pyglet.gl.glViewport(0, 0, gl_width, gl_height)
         scene.texture.blit(0, 0, width=window.width, height=window.height)
@@ -59,6 +65,8 @@ def main() -> int:
     options = parser.parse_args()
     if (options.frames or 0) < 0:
         parser.error("--frames can't be negative")
+    if not all(map(math.isfinite, options.depth_range_mm)):
+        parser.error("--depth-range-mm takes finite numbers")
     try:
         with Client(options.connect, timeout_s=30, key=options.key) as slm:
             stream(slm, options)

@@ -46,7 +46,7 @@ class Scene:
         attributes = {name: ("f", values.ravel().tolist()) for name, values in columns}
         self._triangles = self._program.vertex_list(len(vertices), gl.GL_TRIANGLES, **attributes)  # type: ignore[arg-type]
         self._target, self.texture = Framebuffer(), pyglet.image.Texture.create(width, height)
-        self._depth_buffer = Renderbuffer(width, height, gl.GL_DEPTH_COMPONENT24)
+        self._depth_buffer = Renderbuffer(width, height, gl.GL_DEPTH_COMPONENT32F)  # read back with no conversion
         self._target.attach_texture(self.texture)
         self._target.attach_renderbuffer(self._depth_buffer, attachment=gl.GL_DEPTH_ATTACHMENT)
 
