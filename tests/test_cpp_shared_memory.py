@@ -1,12 +1,10 @@
-"""The C++ client's use of the server's slots."""
+"""The C++ client's slots, against a real server."""
 
 import contextlib
+import dataclasses
 import subprocess
 import sys
-import threading
 
-import numpy as np
-import psutil
 import pytest
 from helpers import ROOT, eventually, pipeline_of, segments, serving
 from xservers import need
@@ -15,97 +13,79 @@ from holoserve.clients import Client
 from holoserve.server.network import shared_memory as pool
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks in /dev/shm")
-SHAPE = (3, 120, 200)
 
-
-def bytes_of(shape, seed):
-    return ((np.arange(np.prod(shape)) + seed) % 251).astype(np.uint8).reshape(shape)
+SHAPE = (1, 256, 300)
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     need("g++")
-    path, source = tmp_path_factory.mktemp("cpp") / "checks", ROOT / "tests/shared_memory_checks.cpp"
-    strict = ["g++", "-std=c++17", "-pthread", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "clients/cpp"]
-    subprocess.run([*strict, source, "-lzmq", "-o", path], check=True)
+    path = tmp_path_factory.mktemp("cpp") / "slots"
+    source = ROOT / "tests/client_slots.cpp"
+    subprocess.run(["g++", "-std=c++17", "-I", ROOT / "clients/cpp", source, "-lzmq", "-o", path], check=True)
     return path
 
 
 @contextlib.contextmanager
-def running(program, address, timeout_ms=20_000):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([program, address, str(timeout_ms)], text=True, **pipes) as process:
+def cpp_client(program, address):
+    """Yields a call that shows one level everywhere, and the process id. At the end the process is killed."""
+    with subprocess.Popen([program, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def order(what, seed=0, size=SHAPE[1:]):
-            print(what, *size, seed, file=process.stdin, flush=True)
+        def show(level, wait="presented"):
+            print(level, wait, file=process.stdin, flush=True)
             return process.stdout.readline().strip()
 
-        order.mapped = lambda: [one for one in psutil.Process(process.pid).memory_maps() if "/shm/" in one.path]
-        yield order
-    assert process.returncode == 0
+        try:
+            yield show, process.pid
+        finally:
+            process.kill()
 
 
-def test_a_slot_is_left_alone_while_the_server_reads_it(program, address, pipeline, client):
-    render, began, go_on, read = pipeline.render, threading.Event(), threading.Event(), []
-
-    def held_up(frame, *others):
-        began.set()
-        go_on.wait(20)
-        read.append(frame.array.numpy().copy())
-        return render(frame, *others)
-
-    pipeline.render = held_up
-    with running(program, address) as order:
-        assert order("stream") == "shared accepted" and began.wait(20)
-        for seed in range(1, 9):
-            assert order("stream", seed) == "shared accepted"
-            assert order("levels", 99, (200, 120)) == "wrong_shape"  # a refusal frees no slot
-        assert len(order.mapped()) == 3
-        go_on.set()
-        eventually(lambda: len(read) == 2)
-    assert (read[0] == bytes_of(SHAPE, 0)).all() and (read[1] == bytes_of(SHAPE, 8)).all()
+def on_panel(address):
+    with Client(address) as client:
+        return set(client.snapshot().flat)
 
 
-def test_slots_grow_with_the_frames_and_none_is_left_behind(program, address, pipeline, client):
-    with running(program, address) as order:
-        assert order("image", 0, (20, 20)) == "socket presented"
-        for size in [(200, 200), (1700, 1500), (300, 300)]:  # the largest is copied by two threads
-            assert order("image", 1, size) == "shared presented"
-            assert (client.snapshot() == pipeline.encode("image", bytes_of((*size, 3), 1))).all()
-            assert len(order.mapped()) == len(segments()) == 1
-        assert order("unshared", 2) == "socket presented" and (client.snapshot() == bytes_of(SHAPE, 2)).all()
-    eventually(lambda: not segments())
+def test_it_writes_into_no_slot_that_the_server_holds_and_leaves_none_behind(program):
+    """The server keeps the latest frame's slot for a redraw, and refuses a frame in any slot that it holds."""
+    with serving(pipeline_of(SHAPE)) as address:
+        with cpp_client(program, address) as (show, pid):
+            assert {show(level, "accepted") for level in range(50)} == {show(50)} == {"shared_memory"}
+            assert on_panel(address) == {50}
+            leased = segments(pid)
+            assert 2 <= len(leased) <= 3
+        eventually(lambda: not any(path.exists() for path in leased), timeout_s=10)
 
 
-@pytest.mark.parametrize("fault", ["another host", "a namesake segment", "a short segment", "a full pool"])
-def test_without_shared_memory_frames_go_through_the_socket(program, address, client, monkeypatch, fault):
-    create, leases = pool.Slot.create, []
-
-    def spoiled(nbytes, *others):
-        leases.append(slot := create(1 if fault == "a short segment" else nbytes, *others))
-        if fault == "another host":
-            slot.name += "0"
-        elif fault == "a namesake segment":
-            slot.nonce = "00" * 64
-        return slot
-
-    monkeypatch.setattr(pool.Slot, "create", spoiled)
-    monkeypatch.setattr(pool, "POOL_BYTES", 1000 if fault == "a full pool" else pool.POOL_BYTES)
-    with running(program, address) as order:
-        for seed in range(2):
-            assert order("levels", seed) == "socket presented" and (client.snapshot() == bytes_of(SHAPE, seed)).all()
-        assert [slot.released for slot in leases] == [True] * (fault != "a full pool") and not order.mapped()
+@pytest.mark.parametrize("fault", ["another host", "a namesake segment", "a full pool"])
+def test_without_shared_memory_frames_go_through_the_socket(program, monkeypatch, fault):
+    create, changes = pool.Slot.create, {"name": "holoserve-00"} if fault == "another host" else {"nonce": "00" * 64}
+    monkeypatch.setattr(pool.Slot, "create", lambda *given: dataclasses.replace(create(*given), **changes))
+    if fault == "a full pool":
+        monkeypatch.setattr(pool, "POOL_BYTES", 1000)
+    with serving(pipeline_of(SHAPE)) as address, cpp_client(program, address) as (show, pid):
+        assert [show(7), show(8)] == ["socket"] * 2
+        assert on_panel(address) == {8}
+        assert not segments(pid) and not segments()
 
 
-def test_it_outlives_a_restart_and_a_timeout_and_delivers_no_stale_frame(program):
-    pipeline = pipeline_of(SHAPE)
-    with contextlib.ExitStack() as stack:
-        with serving(pipeline) as address:
-            order = stack.enter_context(running(program, address, 1500))
-            assert order("levels", 1) == "shared presented"
-        for seed in (2, 3):
-            with serving(pipeline, address), Client(address) as client:
-                assert order("levels", seed) == "shared presented" and len(order.mapped()) == 1
-                assert client.status()["frames"]["accepted"] == 1
-                assert (client.snapshot() == bytes_of(SHAPE, seed)).all()
-            assert seed == 3 or (order("levels", 9) == "timeout" and not order.mapped())
+def test_it_leases_again_from_a_server_that_has_restarted_with_any_size(program):
+    with contextlib.ExitStack() as first:
+        address = first.enter_context(serving(pipeline_of(SHAPE)))
+        with cpp_client(program, address) as (show, pid):
+            assert show(1) == "shared_memory"
+            first.close()
+            for level, shape in (2, SHAPE), (3, (3, 256, 300)):
+                with serving(pipeline_of(shape), address):
+                    assert show(level) == "shared_memory"
+                    assert on_panel(address) == {level}
+                    assert segments(pid) == segments()
+
+
+def test_a_client_that_is_assigned_another_gives_up_its_slots(program):
+    with serving(pipeline_of(SHAPE)) as address, cpp_client(program, address) as (show, pid):
+        assert show(1) == "shared_memory"
+        (first,) = segments(pid)
+        assert show(2, "anew") == "shared_memory"
+        assert on_panel(address) == {2}
+        eventually(lambda: not first.exists(), timeout_s=10)

@@ -11,6 +11,7 @@
 #include <future>
 #include <list>
 #include <locale>
+#include <memory>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -324,14 +325,15 @@ class Client {
     const auto flags = [](bool last) { return last ? zmq::send_flags::none : zmq::send_flags::sndmore; };
     zmq::message_t answer;
     try {
-      if (!socket_) connect();
-      bool alive = socket_.send(zmq::buffer(header), flags(parts.empty())).has_value();
+      if (!link_) connect();
+      auto& socket = link_->socket;
+      bool alive = socket.send(zmq::buffer(header), flags(parts.empty())).has_value();
       for (auto& part : parts)  // without copying: a reply, or `disconnect`, shows that ZeroMQ is done with them
-        alive = alive && socket_.send(zmq::message_t(const_cast<void*>(part.data()), part.size(), nullptr),
+        alive = alive && socket.send(zmq::message_t(const_cast<void*>(part.data()), part.size(), nullptr),
                                       flags(&part == &parts.back()));
-      alive = alive && socket_.recv(answer);
+      alive = alive && socket.recv(answer);
       for (bool more = alive && answer.more(); more; more = alive && array_.more())
-        alive = socket_.recv(array_).has_value();
+        alive = socket.recv(array_).has_value();
       if (!alive)
         throw Error("timeout", "No reply from " + address_ + ". Check that `holoserve serve` is running there" +
                                    (keys_.empty() ? ", and needs no key." : ", and knows this key."));
@@ -352,34 +354,38 @@ class Client {
   // A frame left in the queue would light up whenever a server next appeared, and any slot may still be read.
   void disconnect() {
     slots_.clear();
-    socket_.close();
-    context_.close();  // waits for ZeroMQ's thread
+    link_.reset();  // waits for ZeroMQ's thread
   }
 
   void connect() {
-    if (!context_.handle()) context_ = zmq::context_t();
-    socket_ = zmq::socket_t(context_, zmq::socket_type::req);
-    socket_.set(zmq::sockopt::linger, 0);
-    socket_.set(zmq::sockopt::immediate, true);
-    socket_.set(zmq::sockopt::sndtimeo, timeout_ms_);
-    socket_.set(zmq::sockopt::rcvtimeo, timeout_ms_);
+    link_ = std::make_unique<Link>();
+    auto& socket = link_->socket;
+    socket.set(zmq::sockopt::linger, 0);
+    socket.set(zmq::sockopt::immediate, true);
+    socket.set(zmq::sockopt::sndtimeo, timeout_ms_);
+    socket.set(zmq::sockopt::rcvtimeo, timeout_ms_);
     if (!keys_.empty()) {
-      socket_.set(zmq::sockopt::curve_publickey, key("public"));
-      socket_.set(zmq::sockopt::curve_secretkey, key("secret"));
-      socket_.set(zmq::sockopt::curve_serverkey, key("server"));
+      socket.set(zmq::sockopt::curve_publickey, key("public"));
+      socket.set(zmq::sockopt::curve_secretkey, key("secret"));
+      socket.set(zmq::sockopt::curve_serverkey, key("server"));
     }
-    socket_.connect(address_);
+    socket.connect(address_);
   }
 
   std::string key(const char* name) const { return detail::text(detail::member(keys_, name)); }
+
+  // They end together, since a context waits for its socket to close.
+  struct Link {
+    zmq::context_t context;
+    zmq::socket_t socket{context, zmq::socket_type::req};
+  };
 
   std::string address_, keys_, unsaved_tag_;
   int timeout_ms_;
   bool shared_memory_ = true;
   Transport transport_ = Transport::socket;
   std::list<detail::Slot> slots_;
-  zmq::context_t context_;
-  zmq::socket_t socket_;
+  std::unique_ptr<Link> link_;
   zmq::message_t array_;
 };
 
