@@ -17,7 +17,7 @@ NAME_PREFIX = "holoserve-"
 def map_segment(name: str, payload_bytes: int) -> tuple[Bytes, Bytes]:
     """The nonce and the payload. The mapping lasts as long as any view of them.
 
-    `SharedMemory(name)` won't do: before Python 3.13 it unlinks the segment when this process exits.
+    `SharedMemory(name)` won't do: it closes its mapping when it is collected, and fails to while a view lives.
     """
     if not re.fullmatch(f"{NAME_PREFIX}[0-9a-f]+", name):
         raise OSError(f"{name!r} is not the name of a slot")
