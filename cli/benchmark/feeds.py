@@ -25,9 +25,13 @@ CLIENTS = Path(__file__).parents[2] / "clients"
 CPP = """#include "holoserve.hpp"
 int main(int, char** arguments) {
   holoserve::Client slm(arguments[1]);
+  const bool shared = arguments[2] == std::string("shared");
+  slm.use_shared_memory(shared);
   const auto shape = slm.shape();
   std::vector<std::complex<float>> field(shape.size(), 0.5f);
-  for (;;) slm.show_field(field.data(), shape);
+  do slm.show_field(field.data(), shape);
+  while (shared == (slm.transport() == holoserve::Transport::shared_memory));
+  throw std::runtime_error("The C++ client could not use shared memory.");
 }"""
 OCTAVE = """crash_dumps_octave_core(false); pkg load instrument-control; addpath('{}'); load('{}');
 slm = holoserve.Client('{}'); while true, slm.show_field(U); end"""
@@ -46,7 +50,7 @@ def _write_files(folder: Path, rig: Rig) -> None:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(picture, 8 * shift, 1), "rgb24")))
         container.mux(stream.encode())
     (source := folder / "stream.cpp").write_text(CPP)
-    output_of("g++", "-O2", "-std=c++17", "-I", CLIENTS / "cpp", source, "-lzmq", "-o", folder / "stream")
+    output_of("g++", "-O2", "-std=c++17", "-pthread", "-I", CLIENTS / "cpp", source, "-lzmq", "-o", folder / "stream")
     output_of(*HOLOSERVE, "keys", folder)
 
 
@@ -76,7 +80,8 @@ def _ways_in(rig: Rig, folder: Path, display: str, seconds: float) -> Iterator[t
             "The rendering app, RGB-D": app,
             "The rendering app with `--field`": (*app, "--field"),
             "A video of 30 frames a second": (*send, folder / "clip.mp4", "--loop"),
-            "C++, a field": (folder / "stream", address),
+            "C++ with shared memory, a field": (folder / "stream", address, "shared"),
+            "C++ over TCP, a field": (folder / "stream", address, "tcp"),
             "Octave, a field": ("octave-cli", "--eval", OCTAVE.format(CLIENTS / "matlab", field, address)),
         }
         for name, command in programs.items():
@@ -89,8 +94,12 @@ def _ways_in(rig: Rig, folder: Path, display: str, seconds: float) -> Iterator[t
         server(rig, "--display", "none", "--backend", "cpu", "--key", str(folder / "server.key")) as (address, _),
         Client(address, shared_memory=False, key=folder / "client.key") as client,
     ):
-        for name, show in (("field", client.show_field), ("picture", client.show_image)):
-            arrays = [frame["array"] for frame in make_payload(name, rig).frames]
+        for payload, name, show in (
+            ("field", "field", client.show_field),
+            ("half-field", "field in half precision", client.show_field),
+            ("picture", "picture", client.show_image),
+        ):
+            arrays = [frame["array"] for frame in make_payload(payload, rig).frames]
             yield f"Python over TCP with keys, a {name}", _call_ms(show, arrays, seconds / 2)
 
 
