@@ -15,6 +15,7 @@ EXTRAS = {
     "torchmetrics": "evaluate",
     "matplotlib": "calibrate",
     "av": "video",
+    "pillow_heif": "video",
     "h5py": "matlab",
     "cv2": "opencv",
     "slmsuite": "slmsuite",

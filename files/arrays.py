@@ -1,14 +1,12 @@
 """Arrays as NumPy and MATLAB save them. Nothing is ever unpickled."""
 
-import warnings
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from holoserve.files.reporting import bad_file, reading
+from holoserve.files.reporting import bad_file, open_regular, reading
 from holoserve.protocol.messages import MAX_ARRAY_BYTES
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat")
@@ -18,43 +16,8 @@ def holds_arrays(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES
 
 
-def _flattened(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """With the fields of MATLAB's structs as name.field."""
-    for name, value in variables.items():
-        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _hdf5_variables(path: Path) -> dict[str, Any]:
-    """MATLAB's v7.3 has its axes reversed, Re and Im as a record, and logicals as bytes."""
-    import h5py
-
-    variables = {}
-
-    def take(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and not name.startswith("#") and item.attrs.get("MATLAB_class") != b"char":
-            array = item[...].T.squeeze()
-            array = array["real"] + 1j * array["imag"] if array.dtype.names == ("real", "imag") else array
-            variables[name.replace("/", ".")] = array != 0 if item.attrs.get("MATLAB_class") == b"logical" else array
-
-    with h5py.File(path) as file:
-        file.visititems(take)
-    return variables
-
-
-def _matlab_variables(path: Path) -> dict[str, Any]:
-    from scipy.io import matlab
-
-    if matlab.matfile_version(path)[0] == 2:
-        return _hdf5_variables(path)
-    # MATLAB stores whole doubles and logicals as bytes, which would pass for grey levels. SciPy restores their class
-    # only at the cost of any imaginary part.
-    stored, classed = (
-        dict(_flattened(matlab.loadmat(path, simplify_cells=True, mat_dtype=own))) for own in (False, True)
-    )
-    return {name: value if np.iscomplexobj(value) else classed[name] for name, value in stored.items()}
-
-
 def _variables(path: Path) -> dict[str, Any]:
+    open_regular(path).close()
     suffix = path.suffix.lower()
     if suffix == ".npy":
         # Mapping lets a huge file be refused unread. But a mapped file that is then overwritten kills the process.
@@ -63,8 +26,9 @@ def _variables(path: Path) -> dict[str, Any]:
     if suffix == ".npz":
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
             return dict(saved)
-    with warnings.catch_warnings(action="ignore"):  # about objects, and about what the second reading drops
-        return _matlab_variables(path)
+    from holoserve.files.matlab import read_variables
+
+    return read_variables(path)
 
 
 def read_array(path: Path, variable: str | None, option: str) -> NDArray[Any]:

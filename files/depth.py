@@ -60,7 +60,7 @@ def _limits(path: Path, known: Array, white: int, ends: Pair) -> tuple[Pair, boo
             "and zeros are holes. Give --depth-limits LOW HIGH to choose other values."
         )
         return (least, most if most > least else math.inf), True
-    if narrow:
+    if 0 < most - least <= SENSOR_COUNTS[1]:
         warn_once(
             f"{path} uses only {least:g} to {most:g} of 65535, so it fills little of --depth-range. "
             "To fill it, give those values to --depth-limits."

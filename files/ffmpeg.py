@@ -16,7 +16,7 @@ from PIL import Image
 
 from holoserve.files.colour import SRGB, Space, from_space
 from holoserve.files.raster import Array, Raster, check_size
-from holoserve.files.reporting import reading, warn_once
+from holoserve.files.reporting import open_regular, reading, warn_once
 
 Matrix = tuple[int, int, int, int]  # a display matrix (a, b, c, d) takes (x, y) to (ax + cy, bx + dy)
 
@@ -37,13 +37,13 @@ def video_stream(container: Any) -> Any:
     return stream
 
 
-def _decoded(container: Any, stream: Any, name: str, threads: str) -> Iterator[Any]:
+def _decoded(packets: Iterator[Any], stream: Any, name: str, threads: str) -> Iterator[Any]:
     decoder = stream.codec_context
     if any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items()):
         # WebM keeps its alpha beside the frames, where only libvpx looks.
         decoder = av.CodecContext.create({"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(decoder.name, decoder.name), "r")
     decoder.thread_type, begun = threads, False
-    for packet in container.demux(stream):
+    for packet in packets:
         try:
             frames = decoder.decode(packet)
         except av.InvalidDataError:
@@ -75,9 +75,9 @@ def _deinterlaced(frames: Iterator[Any]) -> Iterator[Any]:
                     break
 
 
-def decode_frames(container: Any, stream: Any, name: str, *, live: bool = False) -> Iterator[Any]:
+def decode_frames(packets: Iterator[Any], stream: Any, name: str, *, live: bool = False) -> Iterator[Any]:
     """Threads that each take a frame are the faster, but they hold frames back."""
-    return _deinterlaced(_decoded(container, stream, name, "SLICE" if live else "AUTO"))
+    return _deinterlaced(_decoded(packets, stream, name, "SLICE" if live else "AUTO"))
 
 
 def _matrix(stated: bytes | None) -> Matrix:
@@ -151,7 +151,7 @@ def _stated_length_s(stream: Any) -> float:
 def read_video_file(path: Path) -> Iterator[tuple[float, Callable[[], Array]]]:
     # With no protocol allowed, a playlist in disguise can't lead FFmpeg to other files or hosts.
     options, name = {"protocol_whitelist": "none"}, f"the video {path}"
-    with reading(name, REMEDY), path.open("rb") as file, av.open(file, "r", options=options) as container:
+    with reading(name, REMEDY), open_regular(path) as file, av.open(file, "r", options=options) as container:
         stream = video_stream(container)
         presentation, usual_s, played_s = Presentation(stream, str(path)), 1 / float(stream.guessed_rate or 25), 0.0
         jumps = container.format.flags & av.format.Flags.ts_discont.value
@@ -160,7 +160,7 @@ def read_video_file(path: Path) -> Iterator[tuple[float, Callable[[], Array]]]:
             with reading(name, REMEDY):
                 return presentation.picture(frame)
 
-        frames: Iterator[Any] = itertools.chain(decode_frames(container, stream, str(path)), [None])
+        frames: Iterator[Any] = itertools.chain(decode_frames(container.demux(stream), stream, str(path)), [None])
         for frame, following in itertools.pairwise(frames):
             if following is None:
                 gap_s = float(frame.duration * frame.time_base)

@@ -15,7 +15,7 @@ from holoserve.files.depth import Pair, read_depth
 from holoserve.files.pictures import read_pages, read_raster
 from holoserve.files.raster import Array, Raster, own_white
 from holoserve.files.reporting import bad_file
-from holoserve.files.video import is_video, needs_ffmpeg, read_video
+from holoserve.files.video import bounded_s, is_video, needs_ffmpeg, read_video
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import FullScale, Kind
 
@@ -173,9 +173,10 @@ def read_cues(path: Path, meaning: Meaning) -> Iterator[Cue]:
         yield Cue(None, partial(read_frame, path, meaning))
     elif needs_ffmpeg(path):
         settings = meaning.video_settings()
-        for duration_s, picture in read_video(path):
-            yield Cue(duration_s, partial(_frame_of_video, picture, settings))
+        for length_s, picture in read_video(path):
+            yield Cue(length_s, partial(_frame_of_video, picture, settings))
     else:
         settings = replace(meaning, kind=None).video_settings()
         for page in read_pages(path):
-            yield Cue(page.duration_s, partial(_frame_of_page, page, meaning.kind, settings))
+            duration_s = page.duration_s and bounded_s(path, page.duration_s)
+            yield Cue(duration_s, partial(_frame_of_page, page, meaning.kind, settings))

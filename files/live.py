@@ -19,6 +19,7 @@ SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp", "http", "https
 STREAM_OPTIONS = {"protocol_whitelist": ",".join((*SCHEMES, "tls", "crypto")), "analyzeduration": "1000000"}
 SCREEN_FPS, LEAST_SCREEN_FPS = 30, 5  # FFmpeg sleeps between copies, and can't be stopped meanwhile
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 10, 5
+PICTURE_TIMEOUT_S = 20  # while other data keeps coming. A stream may go 10 s between its key frames
 REGION = re.compile(r"([1-9]\d*)x([1-9]\d*)(?:\+(-?\d+)\+(-?\d+))?")
 
 
@@ -92,7 +93,18 @@ def _receive(device: Device, newest: SimpleQueue[Any], leaving: threading.Event)
             # A recording, or a stream in segments, comes faster than it should be shown.
             recorded = not device.format and bool(container.duration)
             paced = recorded or container.format.name in ("hls", "dash")
-            for frame in decode_frames(container, stream, device.name, live=True):
+            pictured_at = time.monotonic()
+
+            def packets() -> Iterator[Any]:
+                for packet in container.demux():
+                    if leaving.is_set():
+                        return
+                    if time.monotonic() > pictured_at + PICTURE_TIMEOUT_S:
+                        raise TimeoutError("it sends no pictures")
+                    if packet.stream_index == stream.index:
+                        yield packet
+
+            for frame in decode_frames(packets(), stream, device.name, live=True):
                 if paced and frame.time is not None:
                     if start_s is None or not -1 < start_s + frame.time - time.monotonic() < JUMP_S:
                         start_s = time.monotonic() - frame.time
@@ -102,6 +114,7 @@ def _receive(device: Device, newest: SimpleQueue[Any], leaving: threading.Event)
                 with suppress(Empty):
                     newest.get_nowait()
                 newest.put((presentation, frame))
+                pictured_at = time.monotonic()
         newest.put(None if recorded else EOFError("it has ended"))
     except Exception as error:  # for the reader's thread to raise
         newest.put(error)

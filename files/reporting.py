@@ -1,16 +1,25 @@
 """How the readers refuse a file, and how they tell of what they left out or assumed."""
 
 import logging
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from holoserve.protocol.errors import HoloserveError
 
 
 def bad_file(message: str) -> HoloserveError:
     return HoloserveError("bad_file", message)
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """A pipe or a device may never answer, or never end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise bad_file(f"Can't read {path}: it is a folder, a pipe or a device. Give a file.")
+    return path.open("rb")
 
 
 @contextmanager

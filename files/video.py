@@ -7,13 +7,16 @@ from pathlib import Path
 from holoserve.files.arrays import holds_arrays
 from holoserve.files.pictures import has_pages, read_pages
 from holoserve.files.raster import Array
+from holoserve.files.reporting import warn_once
 from holoserve.protocol.errors import HoloserveError
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".vob", ".wmv", ".flv", ".ogv"),
-    *(".ts", ".mts", ".m2ts", ".m2t", ".mxf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".mjpeg", ".dv"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mxf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".265", ".mjpeg", ".dv"),
+    *(".qt", ".3g2", ".f4v", ".mj2", ".asf", ".m1v", ".m2v", ".trp", ".tod", ".ivf", ".nut"),
 )
 PAGE_S = 0.1
+LONGEST_FRAME_S = 60  # one damaged byte can ask for weeks
 
 
 def needs_ffmpeg(path: Path) -> bool:
@@ -28,6 +31,12 @@ def is_video(path: str | PathLike[str]) -> bool:
         return False
 
 
+def bounded_s(path: Path, duration_s: float) -> float:
+    if duration_s > LONGEST_FRAME_S:
+        warn_once(f"{path} may be damaged: it has a frame of over {LONGEST_FRAME_S} s, which is cut to that.")
+    return min(duration_s, LONGEST_FRAME_S)
+
+
 def read_video(path: str | PathLike[str]) -> Iterator[tuple[float, Callable[[], Array]]]:
     """Each frame's duration in seconds, and a call for its picture, which a dropped frame can do without.
 
@@ -36,5 +45,7 @@ def read_video(path: str | PathLike[str]) -> Iterator[tuple[float, Callable[[], 
     if needs_ffmpeg(path := Path(path)):
         from holoserve.files.ffmpeg import read_video_file
 
-        return read_video_file(path)
-    return ((page.duration_s or PAGE_S, page.picture) for page in read_pages(path))
+        frames = read_video_file(path)
+    else:
+        frames = ((page.duration_s or PAGE_S, page.picture) for page in read_pages(path))
+    return ((bounded_s(path, duration_s), picture) for duration_s, picture in frames)

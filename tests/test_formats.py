@@ -1,5 +1,7 @@
 """Pictures, depth maps and folders, read from Python and held to published values."""
 
+import io
+import os
 import struct
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import numpy as np
 import OpenEXR
 import pillow_heif
 import pytest
+import scipy.io
 import tifffile
 from helpers import refused
 from PIL import Image, ImageOps
@@ -238,10 +241,19 @@ def test_an_avif_is_read_in_the_colours_that_it_states():
     assert_light("in.avif", [[[0.5, 0, 0]]], 0.01)
 
 
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_white_in_a_colour_jpeg_2000_is_white(bits):
+    shares = np.where(CODES > 200, 1, CODES / 255)
+    codes = np.rint(shares * (2**bits - 1)).astype("u1" if bits == 8 else "u2")
+    Path("in.jp2").write_bytes(imagecodecs.jpeg2k_encode(codes, bitspersample=bits))
+    assert_light("in.jp2", linear(shares))
+
+
 def test_exr_and_pfm_hold_linear_light():
     bright = (LIGHT * 1.5).astype("f4")
     assert_light(exr({**rgb("", bright.astype("f2")), "A": np.full((6, 8), 0.5, "f2"), "Z": RAMP}), bright.clip(0, 1))
-    assert_light(exr({"Y": bright[..., 0]}), bright[..., 0].clip(0, 1))
+    assert_light(exr({"Y": bright[..., 0], "Z": RAMP}), bright[..., 0].clip(0, 1))
+    assert_light(exr({name.lower(): plane for name, plane in rgb("", bright).items()}), bright.clip(0, 1))
     assert_light(exr(rgb("", (LIGHT @ TO_P3.T).astype("f4")), chromaticities=P3_XY), LIGHT)
     for head, dtype in ((b"PF\n8 6\n-1.0\n", "<f4"), (b"PF\r\n8 6\r\n1 \r\n", ">f4")):
         Path("in.pfm").write_bytes(head + LIGHT[::-1].astype(dtype).tobytes())
@@ -296,6 +308,8 @@ def test_a_sensors_map_fills_the_range_and_its_zeros_are_holes(caplog):
     assert read_depth("sensor.png", (0, 65.535)) == pytest.approx(counts / 1e3 * holes, nan_ok=True)
     with refused("bad_file", "--depth-range"):
         read_depth("sensor.png")
+    Image.fromarray(counts + 30000).save("band.png")
+    assert np.ptp(read_depth("band.png", (6, 14))) < 1.2 and "only 30000 to 33300" in caplog.text
 
 
 def test_a_grey_hologram_saved_as_rgb_serves_one_laser_or_three():
@@ -353,16 +367,60 @@ def test_a_file_that_is_cut_short_too_large_or_has_no_white_is_refused():
             path.write_bytes(whole[:length])
             with refused("bad_file", path.name):
                 read_picture(path)
-    circle = bytearray(Path(packed_tiff(GREY, 8, 1)).read_bytes())
-    Path("in.tif").write_bytes(circle[:-4] + circle[4:8])
-    with refused("bad_file", "circle"):
-        list(read_video("in.tif"))
     Path("huge.pgm").write_bytes(b"P5 60000 60000 255\n")
     with refused("bad_file", "60000 x 60000"):
         read_picture("huge.pgm")
     for samples in (RAMP, GREY.astype("i2"), RAMP * np.nan):
         with refused("bad_file", "no known white"):
             read_picture(tiff(samples, "minisblack"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its pipes are not in folders")
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("suffix", ["png", "npy", "mat", "ts"])
+def test_a_pipe_or_a_device_is_refused_unopened(suffix):
+    os.mkfifo(f"pipe.{suffix}")
+    Path(f"endless.{suffix}").symlink_to("/dev/zero")
+    for name in (f"pipe.{suffix}", f"endless.{suffix}"):
+        with refused("bad_file", name, "a pipe or a device"):
+            list(read_video(name)) if suffix == "ts" else read_file(name)
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize(("count", "back_to"), [(1, 0), (3, 1), (150, 120)])
+def test_pages_that_go_round_in_a_circle_come_to_an_end(count, back_to, caplog):
+    with tifffile.TiffFile(tiff(np.stack([GREY] * count), "minisblack", metadata=None)) as file:
+        last_link, target = file.pages.next_page_offset, file.pages[back_to].offset
+    struct.pack_into("<I", data := bytearray(Path("in.tif").read_bytes()), last_link, target)
+    Path("in.tif").write_bytes(data)
+    assert count <= len(list(read_video("in.tif"))) < 2 * count and "circular" in caplog.text
+
+
+def test_a_program_is_not_run_and_a_stack_is_not_taken_for_its_first_plane():
+    Image.fromarray(CODES).save("program.png", "EPS")
+    with refused("bad_file", "PostScript"):
+        read_picture("program.png")
+    with refused("bad_file", "stack"):
+        read_picture(tiff(np.stack([GREY] * 5), "minisblack", imagej=True, truncate=True))
+
+
+def test_a_frame_that_asks_for_hours_gets_a_minute(caplog):
+    Image.fromarray(GREY).save("in.webp", save_all=True, append_images=[Image.fromarray(~GREY)], duration=[10**7, 500])
+    assert [duration_s for duration_s, _ in read_video("in.webp")] == [60, 0.5] and "over 60 s" in caplog.text
+
+
+def test_a_damaged_or_half_copied_matlab_file_is_refused_before_scipy_crashes_on_it():
+    scipy.io.savemat(saved := io.BytesIO(), {"run": {"U": RAMP * 1j, "note": "x"}})
+    whole, one_by_one = saved.getvalue(), struct.pack("4I", 5, 8, 1, 1)
+    before, _, after = whole.rpartition(one_by_one)
+    for content in (
+        whole[:-320].ljust(len(whole), b"\0"),  # from within the real part, as Windows leaves a copy at first
+        whole.replace(one_by_one, struct.pack("4I", 5, 8, 1, 2**28), 1),
+        before + struct.pack("4I", 5, 0, 1, 1) + after,
+    ):
+        Path("in.mat").write_bytes(content)
+        with refused("bad_file", "damaged"):
+            read_file("in.mat")
 
 
 @pytest.mark.parametrize(

@@ -216,6 +216,30 @@ def test_a_stream_outlives_its_own_end_and_a_stop(served, tmp_path):
             assert [count(said, words) for words in ("Can't read", "is back", "stopped")] == [1, 1, 1]
 
 
+def test_a_stream_that_keeps_its_sound_and_loses_its_pictures_is_lost(monkeypatch):
+    def serve():
+        with (
+            contextlib.suppress(OSError),
+            listener.accept()[0] as peer,
+            peer.makefile("wb", 0) as file,
+            av.open(file, "w", "nut", container_options={"flush_packets": "1", "max_interleave_delta": "1"}) as output,
+        ):
+            video, sound = output.add_stream("mpeg4", 25, width=48, height=48), output.add_stream("pcm_s16le", 8000)
+            for _ in range(5):
+                output.mux(video.encode(av.VideoFrame.from_ndarray(np.dstack([flat(50)] * 3), "rgb24")))
+            for tick in range(1000):
+                silence = av.AudioFrame.from_ndarray(np.zeros((1, 1600), np.int16), layout="stereo")
+                silence.sample_rate, silence.pts = 8000, 800 * tick
+                output.mux(sound.encode(silence))
+                time.sleep(0.01)
+
+    monkeypatch.setattr("holoserve.files.live.PICTURE_TIMEOUT_S", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        with refused("no_source", "no pictures"):
+            list(read_live(f"tcp://127.0.0.1:{listener.getsockname()[1]}"))
+
+
 def test_a_served_recording_plays_in_time_and_reaches_no_local_file(served, tmp_path):
     write_video(tmp_path / "clip.mkv", range(20, 220, 20), 20)
     write_video(tmp_path / "private.ts", [250] * 9, 25)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from holoserve.files.raster import Raster
+from holoserve.files.reporting import open_regular
 
 SIGNATURES = {
     "tiff": rb"II[*+]\0|MM\0[*+]",
@@ -26,7 +27,7 @@ class Decoder(Protocol):
 
 
 def format_of(path: Path) -> str:
-    with path.open("rb") as file:
+    with open_regular(path) as file:
         start = file.read(40)
     return next(name for name, signature in SIGNATURES.items() if re.match(signature, start, re.DOTALL))
 

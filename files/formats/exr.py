@@ -1,6 +1,7 @@
 """OpenEXR: linear light, in layers of named channels, and the depth that renderers put beside it."""
 
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Layer(NamedTuple):
 
 def _layers(path: Path) -> dict[str, Layer]:
     """Each group of R, G and B under its prefix, and every channel under its whole name."""
-    with path.open("rb") as file:
+    with path.open("rb") as file, redirect_stdout(None):  # the library prints its own remarks on a damaged file
         headers = OpenEXR.File(file, header_only=True).parts
         for part in headers:
             for first, last in (part.header["displayWindow"], part.header["dataWindow"]):
@@ -50,8 +51,9 @@ def _layers(path: Path) -> dict[str, Layer]:
             planes = {name if "." in name else f"{part.name()}.{name}": plane for name, plane in planes.items()}
         for name, plane in planes.items():
             layers[name] = Layer([plane], part.header)
-            if name.rpartition(".")[2] == "R" and all(name[:-1] + colour in planes for colour in "GB"):
-                layers[name[:-2]] = Layer([planes[name[:-1] + colour] for colour in "RGB"], part.header)
+            for colours in ("RGB", "rgb"):
+                if name.rpartition(".")[2] == colours[0] and all(name[:-1] + one in planes for one in colours):
+                    layers[name[:-2]] = Layer([planes[name[:-1] + one] for one in colours], part.header)
     return layers
 
 
@@ -73,7 +75,8 @@ def decode_layer(path: Path, name: str | None, option: str) -> Raster:
     layers = _layers(path)
     coloured = [one for one, layer in layers.items() if len(layer.planes) == 3]
     main = [one for one in coloured if one.rpartition(".")[2].lower() in MAIN_LAYERS]
-    layer = _chosen(path, layers, name, option, main, coloured, [one for one in layers if one != "A"])
+    others = [one for one in layers if one != "A"]
+    layer = _chosen(path, layers, name, option, main, coloured, [one for one in others if one == "Y"], others)
     return Raster(path, layer.samples(0), Space(tuple(layer.header.get("chromaticities", BT709)), 1.0))
 
 

@@ -16,6 +16,7 @@ from holoserve.files.raster import Array, Raster, upright
 
 LEAST_DELAY_MS, USUAL_DELAY_MS = 10, 100  # browsers give a GIF's frames the second if they ask for the first or less
 UNCALIBRATED = 0xFFFF  # EXIF's colour space
+JPEG_2000_START, JPEG_2000_BITS_AT = b"\xff\x4f\xff\x51", 42  # the codestream, and its first channel's depth less 1
 
 # libpng remarks on harmless things, such as interlacing, each time that it reads them.
 logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage().startswith("PNG warning"))
@@ -23,9 +24,13 @@ logging.getLogger("imagecodecs").addFilter(lambda record: not record.getMessage(
 
 def _open(path: Path) -> Any:
     try:
-        return Image.open(path)
+        image = Image.open(path)
     except UnidentifiedImageError:
         raise ValueError("it is damaged, or of no known format") from None
+    if image.format == "EPS":  # Pillow would have Ghostscript run it, for as long as it liked
+        image.close()
+        raise ValueError("it is a PostScript program")
+    return image
 
 
 def _frames(image: Any) -> range:
@@ -89,8 +94,19 @@ def _samples(image: Any) -> Array:
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
+def _deep_jpeg_2000(path: Path) -> Raster | None:
+    """Pillow rounds deep colour to 8 bits, and white then overflows to black. OpenJPEG applies any profile itself."""
+    data = path.read_bytes()
+    if (bits := data[data.index(JPEG_2000_START) + JPEG_2000_BITS_AT] + 1) <= 8:
+        return None
+    return Raster(path, imagecodecs.jpeg2k_decode(data), stated_white=2**bits - 1)
+
+
 def decode(path: Path) -> Iterator[Raster]:
     with _open(path) as image:
+        if image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA") and (deep := _deep_jpeg_2000(path)):
+            yield deep
+            return
         frames, data = _frames(image), path.read_bytes() if image.format == "PNG" else None
         chunks = _png_chunks(data, b"cICP", b"eXIf") if data else {}
         if b"eXIf" in chunks:

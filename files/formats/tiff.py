@@ -12,7 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from holoserve.files.colour import SRGB, from_lab
 from holoserve.files.raster import Array, Raster, check_size, own_white, upright
-from holoserve.files.reporting import warn_once
+from holoserve.files.reporting import bad_file, warn_once
 
 CHANNELS = {
     **dict.fromkeys((PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE), 1),
@@ -33,12 +33,11 @@ logging.getLogger("tifffile").addFilter(_warn_once)
 def _pages(file: TiffFile) -> Iterator[Any]:
     if file.pages.first.is_dng or (file.pages.first.is_reduced and file.pages.first.subifds):
         raise ValueError("it is a camera's raw file, which has yet to be developed")
-    seen: set[int] = set()
+    described = file.is_imagej or file.is_shaped or file.is_stk
+    if described and not file.pages.is_multipage and file.series[0].is_truncated:  # as ImageJ saves one over 4 GB
+        raise bad_file(f"{file.filename} is a stack in one page, which can't be played. Save it as separate files.")
     page: Any
     for page in file.pages:
-        if page.offset in seen:
-            raise ValueError("its pages go round in a circle")
-        seen.add(page.offset)
         if not (page.is_reduced or page.is_mask):
             yield page
 
