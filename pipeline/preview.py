@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from torch import Tensor
 
 from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu import cpu_kernels
+from holoserve.models.kernels.cpu.rows import new_plane
 from holoserve.optics.beam import CPU, Beam, Shape, phasors
 from holoserve.optics.far_field import Support
 from holoserve.optics.fourier import fresh_field, transform_
 from holoserve.optics.iris import inside_iris
 from holoserve.optics.levels import Floats, Levels
 from holoserve.optics.panel_model import PanelModel
+from holoserve.optics.pictures import linear_to_picture
 from holoserve.optics.propagation import propagate
 from holoserve.pipeline.simulation import Panel, Simulator, orap_exposure
 
@@ -26,6 +28,7 @@ Taps = tuple[NDArray[np.uint32], Floats]  # for each pixel: the samples that it 
 Pair = tuple[float, float]  # down and across
 Region = tuple[Pair, Pair]  # its top left corner and its size, as shares of the whole picture
 WHOLE: Region = (0, 0), (1, 1)
+SHADES = 2**16 - 1  # steps of linear light. The darkest of sRGB's spans 20 of them
 
 
 @kernel
@@ -37,14 +40,16 @@ def _look_up(levels: Levels, table: NDArray[Any], out: NDArray[Any]) -> None:
 
 
 @kernel
-def _add_power(parts: Floats, share: np.float32, fresh: bool, power: Floats) -> None:
-    """Of a field that is viewed as Re and Im."""
+def _add_power(parts: Floats, share: np.float32, fresh: bool, power: Floats, sums: Floats) -> None:
+    """Of a field that is viewed as Re and Im. `sums` gains each column's."""
+    line = np.empty(len(sums), np.float32)
     for y in range(len(power)):
         row, own = parts[y], power[y]
-        if fresh:
-            own[:] = 0
-        for x in range(len(own)):
-            own[x] += share * (row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1])
+        for x in range(len(line)):
+            line[x] = share * (row[2 * x] * row[2 * x] + row[2 * x + 1] * row[2 * x + 1])
+        for x in range(len(line)):
+            sums[x] += line[x]
+            own[x] = line[x] if fresh else own[x] + line[x]
 
 
 @kernel
@@ -62,6 +67,27 @@ def _average(values: Floats, down: Taps, across: Taps, out: Floats) -> None:
             for tap in range(across[0].shape[1]):
                 total += across[1][x, tap] * line[across[0][x, tap]]
             out[y, x] = total
+
+
+@kernel
+def _shade(light: Floats, gain: np.float32, table: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    for colour in range(3):
+        for y in range(len(out)):
+            row = light[colour % len(light), y]
+            for x in range(len(row)):
+                step = row[x] * gain + np.float32(0.5)
+                out[y, x, colour] = table[np.uint16(min(step, np.float32(SHADES)) if step > 0 else 0)]
+
+
+@cache
+def _srgb_table() -> NDArray[np.uint8]:
+    return linear_to_picture(torch.linspace(0, 1, SHADES + 1)[None, None])[0, :, 0].copy()
+
+
+def as_picture(light: Floats, white: float) -> NDArray[np.uint8]:
+    """`linear_to_picture`, by a table."""
+    _shade(light, np.float32(SHADES / white), _srgb_table(), out := np.empty((*light.shape[1:], 3), np.uint8))
+    return out
 
 
 @lru_cache(maxsize=32)
@@ -127,14 +153,15 @@ class _Laser:
             light *= self._factor
         return light if self._background is None else light.add_(self._background)
 
-    def _mean_power(self, holograms: Levels, carry: Callable[[Tensor], Tensor]) -> Floats:
-        power = np.empty(self._shape, np.float32)
+    def _mean_power(self, holograms: Levels, carry: Callable[[Tensor], Tensor]) -> tuple[Floats, float]:
+        """Over the holograms; and over the pixels too."""
+        power, sums = new_plane(self._shape).numpy(), np.zeros(self._shape[1], np.float32)
         for index, levels in enumerate(holograms):
             parts = carry(self._leaving(levels)).contiguous().numpy().view(np.float32)
-            _add_power(parts, np.float32(1 / len(holograms)), index == 0, power)
-        return power
+            _add_power(parts, np.float32(1 / len(holograms)), index == 0, power, sums)
+        return power, float(sums.sum()) / power.size
 
-    def near_field(self, holograms: Levels, focus_mm: float) -> Floats:
+    def near_field(self, holograms: Levels, focus_mm: float) -> tuple[Floats, float]:
         def carry(light: Tensor) -> Tensor:
             if any(self.beam.iris_centre):  # the kernels know only a centred iris
                 return propagate(light, self.beam, focus_mm)
@@ -163,7 +190,7 @@ class _Laser:
 
     def far_field(self, holograms: Levels) -> Floats:
         """Over `covered`, where light that is spread evenly is 1."""
-        power = self._mean_power(holograms, transform_)
+        power, _ = self._mean_power(holograms, transform_)
         far = np.roll(power, (-self.covered.top, -self.covered.left), (0, 1))
         far *= self._far_weights
         return far
@@ -180,12 +207,10 @@ class Preview:
 
     def near_field(self, cycle: Levels, focus_mm: float) -> Seen:
         """Behind the iris."""
-        planes, (rows, columns) = [], self._shape
-        for laser, holograms in self._each_laser(cycle):
-            values = laser.near_field(holograms, focus_mm)
-            planes.append(Plane(values, (0.5 / rows, 0.5 / columns), (1 / rows, 1 / columns)))
-        efficiency = float(np.mean([torch.from_numpy(plane.values).mean() for plane in planes]))
-        return Seen(planes, efficiency, self.simulator.white**2)
+        lights = [laser.near_field(holograms, focus_mm) for laser, holograms in self._each_laser(cycle)]
+        rows, columns = self._shape
+        planes = [Plane(values, (0.5 / rows, 0.5 / columns), (1 / rows, 1 / columns)) for values, _ in lights]
+        return Seen(planes, float(np.mean([mean for _, mean in lights])), self.simulator.white**2)
 
     def far_field(self, cycle: Levels) -> Seen:
         """With no iris, on the square of angles about the zero order that the shortest wavelength can reach."""

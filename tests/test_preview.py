@@ -14,7 +14,7 @@ from holoserve.cli.window.feed import period_s
 from holoserve.cli.window.panes import IRIS_INK, Lit
 from holoserve.cli.window.view import View
 from holoserve.pipeline.calibrations import Calibrations
-from holoserve.pipeline.preview import WHOLE, Plane, Preview
+from holoserve.pipeline.preview import WHOLE, Plane, Preview, as_picture
 from holoserve.pipeline.simulation import Simulator
 
 ROWS, COLUMNS = 60, 96
@@ -52,6 +52,11 @@ def test_each_pixel_of_the_near_field_gets_the_light_that_falls_on_it(make):
         binned = exact.intensity.view(3, 15, 4, 24, 4).mean((2, 4)).numpy()
         assert seen.averaged(WHOLE, (15, 24)) / seen.white == pytest.approx(binned, rel=2e-3, abs=2e-4)
         assert seen.efficiency == pytest.approx(exact.efficiency, rel=1e-3)
+
+
+def test_light_is_shaded_as_srgb():
+    light = np.array([[[np.nan, -1, 0, 0.0003, 0.2159, 1, 1e30]]], np.float32) * 4
+    assert as_picture(light, 4).tolist() == [[[code] * 3 for code in (0, 0, 0, 1, 128, 255, 255)]]
 
 
 def test_pixels_share_the_samples_that_they_cut():

@@ -54,7 +54,7 @@ def pane_at(size: Size, x: int, y: int) -> tuple[int, tuple[float, float]]:
 
 def compose(size: Size, panes: Sequence[tuple[str, Image.Image]], foot: Sequence[Line]) -> Image.Image:
     """Each pane has a title and a picture."""
-    (rows, columns), window = pane_in(size, len(foot)), Image.new("RGB", size, BACKGROUND)
+    (rows, columns), window = pane_in(size, len(foot)), Image.new("RGBA", size, BACKGROUND)
     for place, (title, image) in enumerate(panes):
         left = MARGIN + place * (columns + MARGIN)
         window.paste(image, (left + (columns - image.width) // 2, HEAD + (rows - image.height) // 2))

@@ -11,8 +11,8 @@ from scipy.ndimage import convolve1d
 from holoserve.cli.window.view import LightKind, View
 from holoserve.optics.beam import Shape
 from holoserve.optics.levels import Levels
-from holoserve.optics.pictures import levels_to_picture, linear_to_picture
-from holoserve.pipeline.preview import WHOLE, Pair, Preview, Region, Seen
+from holoserve.optics.pictures import levels_to_picture
+from holoserve.pipeline.preview import WHOLE, Pair, Preview, Region, Seen, as_picture
 
 SPECTRUM_DECADES = 6  # about light that is spread evenly
 MOST_METERED = 1024  # pixels across
@@ -80,7 +80,7 @@ class Lit:
         light = self._averaged(region, shape)
         if self.kind != "spectrum":
             white = self.seen.white or self._white(light, region)
-            return Image.fromarray(linear_to_picture(light * (2.0**view.stops / white)))
+            return Image.fromarray(as_picture(light.numpy(), white / 2.0**view.stops))
         shades = (light * 2.0**view.stops).log10_().div_(SPECTRUM_DECADES).add_(0.5).clamp_(0, 1).mul_(255)
         image = Image.fromarray(levels_to_picture(shades.round_().byte().numpy())).convert("RGB")
         self._mark(ImageDraw.Draw(image), region, shape)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from pyglet.app import platform_event_loop
 from pyglet.window import key
@@ -197,8 +196,7 @@ class Window:
         picture = layout.compose(size, [(pane.title, pane.image) for pane in panes], foot)
         if self._listing_keys:
             layout.list_keys(picture, KEYS)
-        self._canvas.upload(np.stack([np.asarray(band) for band in picture.split()]))
-        self._canvas.draw()
+        self._canvas.draw_picture(picture.tobytes("raw", "BGRA"), size)
 
     def _foot(self, sight: Sight | None) -> list[Line]:
         said_at, words, failure = self._notice

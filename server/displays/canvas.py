@@ -115,6 +115,20 @@ class Canvas:
     def draw(self) -> None:
         """Return once the last upload has been swapped to the screen."""
         self._paint()
+        self._swap()
+
+    def draw_picture(self, bgra: bytes, size: tuple[int, int]) -> None:
+        """For a canvas that gets no uploads. Software OpenGL copies these pixels far faster than it shades planes."""
+        (width, height), source = size, gl.GLuint()
+        gl.glTexImage2D(gl.GL_TEXTURE_2D, 0, gl.GL_RGBA, width, height, 0, gl.GL_BGRA, gl.GL_UNSIGNED_BYTE, bgra)
+        gl.glGenFramebuffers(1, source)
+        gl.glBindFramebuffer(gl.GL_READ_FRAMEBUFFER, source)
+        gl.glFramebufferTexture2D(gl.GL_READ_FRAMEBUFFER, gl.GL_COLOR_ATTACHMENT0, gl.GL_TEXTURE_2D, self.texture, 0)
+        gl.glBlitFramebuffer(0, 0, width, height, 0, height, width, 0, gl.GL_COLOR_BUFFER_BIT, gl.GL_NEAREST)
+        gl.glDeleteFramebuffers(1, source)
+        self._swap()
+
+    def _swap(self) -> None:
         self.window.flip()
         gl.glFinish()
         if code := gl.glGetError():

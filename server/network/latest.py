@@ -7,8 +7,8 @@ from typing import Self
 
 import msgspec
 
-from holoserve.pipeline.frames import Stream
 from holoserve.pipeline import Pipeline
+from holoserve.pipeline.frames import Stream
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol.arrays import payload_bytes
 from holoserve.protocol.messages import Show
