@@ -23,7 +23,7 @@ def plot_crops(path: Path, label: str, result: Result) -> None:
         top, left = (round(length * (1 - CROP_SHARE) / 2) for length in light.shape[1:])
         axes = figure.add_subplot(rows, 5, place)
         axes.imshow(linear_to_picture(light[:, top:-top, left:-left]), interpolation="nearest")
-        axes.set_title(title, fontsize=10)
+        axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_axis_off()
     write_figure(path, figure)
 
@@ -35,5 +35,6 @@ def plot_brightness(path: Path, curves: dict[str, list[Scores]], plain_efficienc
         light = [point["efficiency"] / plain_efficiency for point in points]
         axes.plot(light, [point["field_psnr_db"] for point in points], "o-", label=name)
     axes.grid(alpha=0.3)
-    axes.legend()
+    for label in axes.legend().get_texts():
+        label.set_parse_math(False)
     write_figure(path, figure)

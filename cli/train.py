@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,8 @@ def _recipe(options: Namespace, resumed: Recipe | None, pictures: int, processes
         fault = "Only the paper's loss has weights. Add --recipe paper."
     elif options.stages and (METHODS[name].rewards_light or options.stages > MOST_STAGES):
         fault = f"--stages is for the recipes 'ours' and 'panel', and up to {MOST_STAGES}."
+    elif options.from_shipped and (METHODS[name].rewards_light or options.stages not in (None, METHODS[name].stages)):
+        fault = "Weights ship only for the recipes 'ours' and 'panel', with their own number of stages."
     elif not all(0 <= number < 2**32 for number in (options.seed, *weights.values())):
         fault = "The seed and the weights must be from 0 to 2^32."
     else:
@@ -53,6 +55,7 @@ def _recipe(options: Namespace, resumed: Recipe | None, pictures: int, processes
             weights | _given(options, "batch") | optics | ({} if name == "panel" else {"panel": None})
         )
         chosen |= {"steps": options.steps or METHODS[name].steps, "pictures": pictures, "processes": processes}
+        chosen |= {"from_shipped": options.from_shipped, "extended_at": resumed.extended_at if resumed else ()}
         stages = options.stages or (resumed or METHODS[name]).stages
         return Recipe(name, seed=options.seed, stages=stages, checkered=bool(resumed and resumed.checkered), **chosen)
     raise HoloserveError("bad_request", fault)
@@ -62,6 +65,8 @@ def _start_or_resume(options: Namespace, pictures: int, processes: int, device: 
     if not options.output.exists():
         return TrainingRun.start(_recipe(options, None, pictures, processes), device)
     run = TrainingRun.load(options.output, device)
+    if run.steps_done == run.recipe.steps < (options.steps or 0):
+        run.recipe = replace(run.recipe, steps=options.steps, extended_at=(*run.recipe.extended_at, run.steps_done))
     if run.recipe != (recipe := _recipe(options, run.recipe, pictures, processes)):
         other = ", ".join(
             f"{key} {value}" for key, value in asdict(run.recipe).items() if value != getattr(recipe, key)

@@ -96,3 +96,10 @@ def test_version_1_unsaved_calibration(tmp_path):
     with serving(Pipeline(load_rig(path), "cpu"), rig_file=path) as address, Client(address) as client:
         assert client.show_phase(np.zeros((48, 64))) and client.status()["rig"]["slm"]["settle_ms"] == 35
         assert abs(np.exp(1j * (client.snapshot() * (7 / 255) - np.arange(64) / 10)).mean()) > 0.999
+
+
+def test_a_version_4_checkpoint_that_began_as_the_shipped_model_and_was_extended():
+    done, planes = TrainingRun.load(FOLDER.with_name("6") / "checkpoint.pt"), np.stack([FIELD.real, FIELD.imag], 1)
+    assert (done.recipe.from_shipped, done.recipe.extended_at, done.steps_done) == (True, (10,), 20)
+    real, imaginary = done.network(torch.from_numpy(planes)).detach().numpy()[0]
+    assert field_psnr(np.rint(np.arctan2(imaginary, real) * 128 / np.pi)[None], FIELD, 0.7) > 38

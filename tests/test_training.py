@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from PIL import Image
 
 from holoserve.models.networks.network import ShuffleResnet
 from holoserve.models.networks.onnx_model import WEIGHTS, OnnxModel, read_model
+from holoserve.models.networks.panel_network import stage_weights
 from holoserve.models.training import trainer
 from holoserve.models.training.checkpoint import TrainingRun
 from holoserve.models.training.export import export
@@ -24,6 +26,7 @@ from holoserve.models.training.recipes import METHODS, Recipe, supervised_share
 from holoserve.pipeline import Pipeline, load_rig
 
 FIELD = field_of(scene(96, 128))[1:2]
+STEPS = 120
 FEW_SCENES = 50  # making them takes about as long as training on them
 
 
@@ -32,7 +35,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trainer, "SCENES", FEW_SCENES)
-        assert run("train", "--iris", 0.6, "--steps", 300, "-o", folder / "my.pt").returncode == 0
+        assert run("train", "--iris", 0.6, "--steps", STEPS, "-o", folder / "my.pt").returncode == 0
     assert run("export", folder / "my.pt", "-o", folder / "my.onnx").returncode == 0
     return folder
 
@@ -42,12 +45,15 @@ def in_torch(network):
         return network.eval()(torch.view_as_real(torch.from_numpy(FIELD)).permute(0, 3, 1, 2)).numpy()
 
 
+def psnr_of(network):
+    real, imaginary = in_torch(network)[0]
+    return field_psnr(np.rint(np.arctan2(imaginary, real) * 128 / np.pi)[None], FIELD, 0.6)
+
+
 def test_training_improves_the_light_of_the_served_model(trained):
-    real, imaginary = in_torch(ShuffleResnet(0.6, 6))[0]
-    untrained = np.rint(np.arctan2(imaginary, real) * 128 / np.pi)[None]
     pipeline = make_pipeline(FIELD.shape, "shuffleresnet", 0.6, models=[str(trained / "my.onnx")])
     assert pipeline.description["models"] == ["my.onnx"]
-    assert field_psnr(pipeline.encode("field", FIELD, full_scale=1), FIELD, 0.6) > field_psnr(untrained, FIELD, 0.6) + 1
+    assert field_psnr(pipeline.encode("field", FIELD, full_scale=1), FIELD, 0.6) > psnr_of(ShuffleResnet(0.6, 6)) + 1
 
 
 def test_the_onnx_file_computes_what_torch_does(trained):
@@ -169,6 +175,34 @@ def test_no_network_looks_further_than_it_says(name):
     network(field)[..., 44:52, 44:52].sum().backward()
     rows = field.grad.abs().sum((0, 1, 3)).nonzero()
     assert 44 - network.reach_px <= rows.min() < 44 and 52 <= rows.max() < 52 + network.reach_px
+
+
+@pytest.mark.parametrize(("iris", "name"), [(0.6, "iris-0.60"), (0.62, "iris-0.65"), (1.2, "iris-1.00")])
+def test_a_run_from_the_shipped_weights_starts_as_the_shipped_graph(iris, name):
+    network = TrainingRun.start(Recipe("ours", iris, 0, 1, from_shipped=True)).network
+    shipped = OnnxModel(WEIGHTS / f"{name}.onnx").run(np.stack([FIELD.real, FIELD.imag], 1))
+    assert np.abs(in_torch(network) - shipped).max() < 1e-3
+
+
+def test_training_from_the_shipped_weights_stays_near_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("holoserve.models.training.panels.PANELS", 1)
+    command = ["train", "--from-shipped", "--steps", 3, "--batch", 1, "-o", tmp_path / "my.pt"]
+    assert "Weights ship only" in run(*command, "--recipe", "paper").stderr
+    assert "Weights ship only" in run(*command, "--stages", 2).stderr
+    assert run(*command, "--recipe", "panel").returncode == 0
+    ours = stage_weights(TrainingRun.load(tmp_path / "my.pt").network.stages())
+    assert 0 < (ours - stage_weights(read_model(WEIGHTS / "real-panel.onnx").stages)).abs().max() < 0.01
+
+
+def test_more_steps_extend_a_finished_run_and_improve_it(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "SCENES", FEW_SCENES)
+    command = ["train", "--iris", 0.6, "-o", path := shutil.copy(trained / "my.pt", tmp_path)]
+    for mistake in ([], ["--steps", STEPS - 1], ["--steps", 2 * STEPS, "--seed", 1]):
+        assert "holds a run with" in run(*command, *mistake).stderr
+    assert f"from step {STEPS}" in run(*command, "--steps", 2 * STEPS).stdout
+    assert f"from step {2 * STEPS}" in run(*command, "--steps", 2 * STEPS).stdout
+    before, after = TrainingRun.load(trained / "my.pt"), TrainingRun.load(path)
+    assert after.recipe.extended_at == (STEPS,) and psnr_of(after.network) > psnr_of(before.network) + 0.2
 
 
 def test_the_supervised_share_holds_for_10_of_400_epochs_and_then_decays():

@@ -9,9 +9,13 @@ def add_commands(commands: Commands) -> None:
     simulate = commands.add("encode:simulate", "reconstruct the light of a saved phase map", rig_file)
     simulate.add_argument("file", type=Path, metavar="FILE", help="a picture of levels, .npy, .npz or .mat")
     simulate.add_argument("--variable", metavar="NAME", help="which of the file's arrays")
-    simulate.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png")
+    simulate.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help=".png; for a stack, a folder or .npy"
+    )
     simulate.add_argument("--as", dest="kind", choices=("levels", "phase"), default="levels", help="default: levels")
-    simulate.add_argument("--distance-mm", type=distance, default=10, metavar="Z", help="default: %(default)s")
+    focus = simulate.add_mutually_exclusive_group()
+    focus.add_argument("--distance-mm", type=distance, default=10, metavar="Z", help="default: %(default)s")
+    focus.add_argument("--stack", type=distance, nargs=3, metavar=("FROM", "TO", "COUNT"), help="a focal stack, in mm")
 
     train = commands.add("train:train", "train ShuffleResnet; the same command again resumes")
     train.add_argument("folder", nargs="?", type=Path, metavar="FOLDER", help="pictures (default: generated scenes)")
@@ -23,7 +27,8 @@ def add_commands(commands: Commands) -> None:
     train.add_argument(
         "--recipe", help="ours, panel, paper, paper-unet or paper-no-shuffle (default: ours, or panel for a real one)"
     )
-    train.add_argument("--steps", type=positive, help="default: the recipe's own")
+    train.add_argument("--steps", type=positive, help="default: the recipe's own; more extend a finished run")
+    train.add_argument("--from-shipped", action="store_true", help="start from the shipped weights")
     train.add_argument("--batch", type=positive, metavar="N", help="crops a step, for each process (default: 8)")
     train.add_argument(
         "--stages", type=positive, metavar="N", help="of our network (default: 6, or 3 for a real panel)"
@@ -49,3 +54,12 @@ def add_commands(commands: Commands) -> None:
     evaluate.add_argument("-o", "--output", type=Path, default=Path("evaluation"), help="default: %(default)s")
     evaluate.add_argument("--distance-mm", type=float, default=10, metavar="Z", help="default: %(default)s")
     evaluate.add_argument("--count", type=positive, metavar="N", help="use only the first N pictures")
+    evaluate.add_argument(
+        "--model", type=Path, nargs="+", default=[], metavar="FILE", help="ONNX encoders to score too"
+    )
+    evaluate.add_argument("--depth", type=Path, metavar="FOLDER", help="a depth map for each picture, with its name")
+    evaluate.add_argument("--depth-variable", metavar="NAME", help="which of each map's arrays or channels")
+    evaluate.add_argument("--depth-range", type=distance, nargs=2, metavar=("BLACK", "WHITE"), help="those, in mm")
+    evaluate.add_argument(
+        "--depth-limits", type=float, nargs=2, metavar=("LOW", "HIGH"), help="black's and white's values"
+    )

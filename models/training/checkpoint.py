@@ -8,10 +8,11 @@ from typing import Self
 import torch
 
 from holoserve.models.training.recipes import METHODS, Recipe
+from holoserve.models.training.shipped import load_shipped_weights
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECIPE_OF_VERSION_1 = {"stages": 4, "checkered": True}  # what those files leave unsaid
 DROPPED_AFTER_VERSION_2 = "crosstalk", "wraps"  # they described a blur of whole pixels, which no panel has
 
@@ -25,10 +26,18 @@ class TrainingRun:
     gain: float = 1.0  # the light's amplitude over the field's; the paper's loss rewards more than 1
 
     @classmethod
-    def start(cls, recipe: Recipe, device: str = "cpu") -> Self:
+    def _untrained(cls, recipe: Recipe, device: str) -> Self:
         torch.manual_seed(recipe.seed)
         network = METHODS[recipe.name].network(recipe).to(device)
         return cls(recipe, network, torch.optim.Adam(network.parameters(), betas=(0.9, 0.99)))
+
+    @classmethod
+    def start(cls, recipe: Recipe, device: str = "cpu") -> Self:
+        run = cls._untrained(recipe, device)
+        if recipe.from_shipped:
+            load_shipped_weights(shipped := METHODS[recipe.name].network(recipe), recipe.iris)
+            run.network.load_state_dict(shipped.state_dict())
+        return run
 
     @classmethod
     def load(cls, path: Path, device: str = "cpu") -> Self:
@@ -37,7 +46,7 @@ class TrainingRun:
             if saved["version"] > FORMAT_VERSION:
                 raise HoloserveError("bad_file", f"{path} is from a newer holoserve. Upgrade to open it.")
             recipe = saved["recipe"] | (RECIPE_OF_VERSION_1 if saved["version"] == 1 else {})
-            run = cls.start(
+            run = cls._untrained(
                 Recipe(**{key: recipe[key] for key in recipe if key not in DROPPED_AFTER_VERSION_2}), device
             )
             run.network.load_state_dict(saved["network"])

@@ -35,6 +35,8 @@ class Recipe:
     stages: int = 6  # of our network
     checkered: bool = False  # whether its filters differ between the checkerboard's colours
     panel: tuple[float, float, float, float, float] | None = None  # crosstalk in x and y, stroke, and steering
+    from_shipped: bool = False  # whether it began with the shipped weights
+    extended_at: tuple[int, ...] = ()  # the steps at which it had finished before
 
 
 def _power(field: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from holoserve.protocol.errors import HoloserveError
 
 SCENES, CROP = 1500, 64  # for each process
 LEARNING_RATE, WARM_UP_STEPS = 3e-3, 100
+FINE_TUNING = 0.1  # of that rate, from the shipped weights
 SAVE_EVERY_STEPS = 200
 
 
@@ -34,6 +35,12 @@ def _scene_bank(recipe: Recipe, pictures: Sequence[PictureReader], rank: int) ->
 def _batch(bank: Tensor, count: int, random: np.random.Generator) -> Tensor:
     corners = torch.from_numpy(random.integers(0, (len(bank), SIZE - CROP, SIZE - CROP), (count, 3)).T)
     return bank.unfold(1, CROP, 1).unfold(2, CROP, 1)[tuple(corners.to(bank.device))]
+
+
+def _learning_rate(recipe: Recipe, step: int) -> float:
+    """An extended run warms up again, to the rate that a run of its new length would have there."""
+    share = min((step + 1 - max(recipe.extended_at, default=0)) / WARM_UP_STEPS, 1 - step / recipe.steps)
+    return LEARNING_RATE * share * (FINE_TUNING if recipe.from_shipped else 1)
 
 
 def _light(network: nn.Module, fields: Tensor) -> Tensor:
@@ -65,11 +72,11 @@ def train(run: TrainingRun, checkpoint: Path, pictures: Sequence[PictureReader] 
     panels = training_panels(recipe, (CROP, CROP), bank.device) if recipe.name == "panel" else []
     network = nn.parallel.DistributedDataParallel(run.network) if distributed.is_initialized() else run.network
     steps = range(run.steps_done, recipe.steps)
+    first_length = min(recipe.extended_at, default=recipe.steps)  # so the paper's loss never returns to copying
     progress = tqdm(steps, "training", recipe.steps, initial=run.steps_done, disable=rank > 0, mininterval=1)
     with progress, _without_denormals():
         for step in progress:
-            schedule = min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
-            run.optimiser.param_groups[0]["lr"] = LEARNING_RATE * schedule
+            run.optimiser.param_groups[0]["lr"] = _learning_rate(recipe, step)
             fields = _batch(bank, recipe.batch, random := np.random.default_rng([recipe.seed, rank, step, 1]))
             if panels:
                 panel = panels[random.integers(len(panels))]
@@ -77,7 +84,7 @@ def train(run: TrainingRun, checkpoint: Path, pictures: Sequence[PictureReader] 
                     replace(recipe, iris=panel.model.beam.iris or 1), panel.light(network, fields), fields, 0
                 )
             else:
-                loss = method.loss(recipe, _light(network, fields), fields, step / recipe.steps)
+                loss = method.loss(recipe, _light(network, fields), fields, step / first_length)
             run.optimiser.zero_grad()
             loss.backward()
             if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():

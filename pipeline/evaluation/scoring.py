@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,9 +17,11 @@ from holoserve.optics.far_field import Support
 from holoserve.optics.iris import through_iris_
 from holoserve.optics.pictures import linear_to_srgb
 from holoserve.optics.propagation import pad, propagate
+from holoserve.protocol.errors import HoloserveError
 
 EDGE = 8  # pixels that the field's scores leave out
 OVERSAMPLING = 3  # points across each far-field sample; odd, so that one falls on it
+FINEST_STEP_MM, MOST_PLANES = 0.25, 64  # of the planes in which a scene is judged
 
 Scores = dict[str, float]
 
@@ -58,6 +64,23 @@ def picture_outcome(intensity: Tensor, picture: Tensor, others: Scores) -> Outco
 def in_focus(light: Tensor, beams: Sequence[Beam], distance_mm: float) -> Tensor:
     planes = [propagate(plane, beam, distance_mm) for plane, beam in zip(light, beams, strict=True)]
     return torch.stack(planes).abs().square()
+
+
+def without_holes(depth_mm: NDArray[Any]) -> Tensor:
+    """Each takes the depth of the nearest pixel that has one."""
+    if (holes := ~np.isfinite(depth_mm)).all():
+        raise HoloserveError("bad_request", "The depth map holds only holes.")
+    nearest = ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)
+    return torch.from_numpy(depth_mm[tuple(nearest)].astype(np.float32))
+
+
+def focal_planes(depth_mm: Tensor) -> tuple[list[float], Tensor]:
+    """Distances that follow a scene closely, whatever layers an encoder gave it, and the nearest one for each pixel."""
+    low_mm, high_mm = np.percentile(depth_mm.numpy(), (1, 99)).tolist()
+    step_mm = max(FINEST_STEP_MM, (high_mm - low_mm) / (0.75 * MOST_PLANES))  # the other planes are for outliers
+    steps, counts = ((depth_mm - low_mm) / step_mm).round().unique(return_counts=True)
+    planes_mm = low_mm + step_mm * steps[counts.argsort(descending=True)[:MOST_PLANES]].sort().values
+    return planes_mm.tolist(), torch.bucketize(depth_mm.contiguous(), (planes_mm[1:] + planes_mm[:-1]) / 2)
 
 
 def far_intensity(light: Tensor, support: Support, oversampling: int = OVERSAMPLING) -> Tensor:
