@@ -87,7 +87,7 @@ def measure_wavefront(setup: MeasurementSetup, order: int = 5) -> Measurement:
             "The focus never settled. Check that the laser and the bench are steady, and settle_ms long enough."
         )
     after, before = setup.look_at_each([partial(_levels, setup, one) for one in (terms, start)], window)
-    gain = float((after.max() - np.median(after)) / max(before.max() - np.median(before), 1e-3))
+    gain = float(after.max() - np.median(after)) / max(float(before.max() - np.median(before)), 1e-3)
     phase = patterns.zernike(setup.shape, terms.tolist()).numpy()
     return Measurement(
         f"The correction is {phase.std():.2f} rad RMS, in {len(terms)} terms. The focus is {gain:.1f} times as bright.",

@@ -26,6 +26,7 @@ OUTLIER = 0.05  # in amplitude. Dust on the sensor pulls no harder than this
 SOFTEST, HARDEST = 0.012, 0.0015  # the width of the iris's edge, in cycles a pixel, as the fit begins and ends
 RESPONSE_CELLS = 12
 TRIED_CAPTURES = 2
+SAMPLED_PX = 4  # to each side of a place, by the blur and the interpolation
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,21 @@ def values_at(plane: Tensor, places: Tensor) -> Tensor:
     """At (n, 2) rows and columns."""
     at = (2 * places / (torch.tensor(plane.shape) - 1) - 1).flip(1)[None, None]
     return functional.grid_sample(plane[None, None], at, "bicubic", "border", align_corners=True).flatten()
+
+
+def _doubled_around(spectrum: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverse FFT with twice the samples each way, but only around these places on it, and the places within that.
+
+    The rest is a tile's margin, and over half of its area. Both come with their axes swapped, which spares a copy.
+    """
+    field, corner = spectrum.T, []
+    for line in places.detach().nan_to_num().T:
+        length = 2 * field.shape[1]
+        first = int((line.min() - SAMPLED_PX).clamp(0, length - SAMPLED_PX))
+        last = int((line.max() + SAMPLED_PX + 1).clamp(first + SAMPLED_PX, length))
+        field = torch.fft.ifft(field, length)[:, first:last].T
+        corner.append(first)
+    return field, (places - torch.tensor(corner)).flip(1)
 
 
 def _summed(layers: nn.ModuleList, window: Window) -> Tensor:
@@ -138,7 +154,7 @@ class PanelFit(nn.Module):
 
     def intensity(self, spectrum: Tensor, tile: Tile, places: Tensor) -> Tensor:
         """At these places behind the iris."""
-        beam, (rows, columns) = self.prior.beam, tile.grid
+        beam = self.prior.beam
         fy, fx = (one.float() for one in frequencies(tile.grid))
         squared, radius = fy**2 + fx**2, beam.wavelength_px**-1
         turns = -squared / (radius + (radius**2 - squared).clamp(min=0).sqrt())
@@ -150,10 +166,11 @@ class PanelFit(nn.Module):
         shift = fy * (corner[0] + tile.window[0].start) + fx * (corner[1] + tile.window[1].start)
         spectrum = spectrum * passed * phasors(math.tau * (turns * (self.distance_mm * beam.to_pixels(1)) - shift))
         # The intensity has twice the field's bandwidth. Leaving the spectrum off centre changes only the phase.
-        field = torch.view_as_real(torch.fft.ifft2(torch.fft.fftshift(spectrum), (2 * rows, 2 * columns)))
-        fine = 16 * (field[..., 0].square() + field[..., 1].square())
-        fine = fine + self.blur * (fine.roll(1, 0) + fine.roll(-1, 0) + fine.roll(1, 1) + fine.roll(-1, 1) - 4 * fine)
-        return values_at(fine, 2 * (places + torch.tensor(corner)))
+        field, places = _doubled_around(torch.fft.fftshift(spectrum), 2 * (places + torch.tensor(corner)))
+        real, imaginary = torch.view_as_real(field).unbind(-1)
+        fine = real * real + imaginary * imaginary
+        beside = fine.roll(1, 0) + fine.roll(-1, 0) + fine.roll(1, 1) + fine.roll(-1, 1)
+        return 16 * values_at((1 - 4 * self.blur) * fine + self.blur * beside, places)
 
     def amplitudes(self, intensity: Tensor, readings: Tensor) -> tuple[Tensor, Tensor]:
         """As predicted and as captured. Each capture has its own gain, since lasers flicker."""

@@ -62,7 +62,7 @@ def _patterns(prior: PanelModel, encode: Encode) -> Iterator[Levels]:
             continue
         lines, period = (
             (rows[:, None], columns, rows[:, None] + columns)[random.choice(3, p=[0.4, 0.4, 0.2])],
-            random.choice([2, 2, 3]),
+            int(random.choice([2, 2, 3])),
         )
         drive = 2 * half * (broad - 0.5) + half * other * torch.cos(math.tau * lines / period)
         drive += (
