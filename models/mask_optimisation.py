@@ -42,7 +42,7 @@ class _Transform(torch.autograd.Function):
 
 
 def _transformed(field: Tensor, support: Support, outwards: bool) -> Tensor:
-    result: Tensor = _Transform.apply(field, support, outwards)  # type: ignore[no-untyped-call]
+    result: Tensor = _Transform.apply(field, support, outwards)
     return result
 
 

@@ -35,12 +35,14 @@ class Layers:
 def depth_bins(depth_mm: Tensor) -> Tensor:
     bits = (depth_mm.abs() + BIN_SCALE_MM).view(torch.int32)
     steps = ((bits - FIRST_BITS + 2 ** (DROPPED_BITS - 1)) >> DROPPED_BITS).clamp_(max=LAST_BIN)
-    return torch.where(depth_mm.isfinite(), LAST_BIN + torch.where(depth_mm < 0, -steps, steps), HOLE)
+    bins: Tensor = torch.where(depth_mm.isfinite(), LAST_BIN + torch.where(depth_mm < 0, -steps, steps), HOLE)
+    return bins
 
 
 def is_lit(picture: Tensor, white: float) -> Tensor:
     codes = torch.atleast_3d(picture.int() if picture.dtype == torch.uint16 else picture)  # torch can't compare those
-    return (codes[..., :3].amax(2) > DARK * white) & (codes[..., 3:] > 0).all(2)
+    lit: Tensor = (codes[..., :3].amax(2) > DARK * white) & (codes[..., 3:] > 0).all(2)
+    return lit
 
 
 def depth_counts(depth_mm: Tensor, picture: Tensor, white: float) -> Tensor:
@@ -107,7 +109,7 @@ class Census:
         if not len(bins):
             return cls(None, None, has_holes)
         bits = (FIRST_BITS + (abs(bins - LAST_BIN) << DROPPED_BITS)).astype(np.int32)
-        depths_mm = np.sign(bins - LAST_BIN) * (bits.view(np.float32) - BIN_SCALE_MM)
+        depths_mm = np.sign(bins - LAST_BIN) * (bits.view(np.float32).astype(float) - BIN_SCALE_MM)
         pixels = counts[bins].sum(1)
         lit = counts[bins, 1] if counts[bins, 1].any() else pixels
         neighbourhoods = np.unique(np.round(depths_mm / NEIGHBOURHOOD_MM), return_inverse=True)[1]

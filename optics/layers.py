@@ -21,6 +21,7 @@ MOST_ERROR = 0.01  # of a coarse wave's amplitude on each axis, after any number
 FINE_CYCLES = 0.1  # a pixel. Above this a picture has less light, and the error may grow with the frequency squared
 MOST_GAIN = 2  # outside the iris, through any run of gaps
 CYCLES = np.linspace(0, 0.5, 65)
+NO_GAP: Taps = np.ones(1, np.complex64)
 
 
 class LayerKernels(Protocol):
@@ -84,7 +85,7 @@ def through_layers(
         gaps: The filters that lead to each of the rest.
     """
     field, (rows, columns) = behind.clone() if isinstance(behind, Tensor) else pad(amplitude, behind), amplitude.shape
-    for number, taps in enumerate([np.ones(1), *gaps], layer):
+    for number, taps in enumerate([NO_GAP, *gaps], layer):
         for axis in (0, 1):
             field, source = field * complex(taps[0]), field
             for away, tap in enumerate(taps[1:], 1):

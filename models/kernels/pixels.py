@@ -183,7 +183,8 @@ def raised_ceiling(ceiling: f32, cut_off: Pair, budget: f32) -> tuple[f32, bool]
 @kernel
 def _dot(taps: Values, folded: Values) -> f32:
     total: f32 = taps[0] * folded[0] + taps[1] * folded[1] + taps[2] * folded[2] + taps[3] * folded[3]
-    return total + taps[4] * folded[4]
+    total += taps[4] * folded[4]
+    return total
 
 
 @kernel
@@ -215,7 +216,7 @@ def either_side(before: np.uint32, after: np.uint32, length: np.uint32) -> tuple
 @kernel
 def depth_bin(depth_mm: f32) -> np.int32:
     bits = f32(abs(depth_mm) + f32(BIN_SCALE_MM)).view(np.int32)
-    steps = min(np.int32(bits - (FIRST_BITS - 2 ** (DROPPED_BITS - 1))) >> DROPPED_BITS, LAST_BIN)
+    steps: Any = min(np.int32(bits - (FIRST_BITS - 2 ** (DROPPED_BITS - 1))) >> DROPPED_BITS, LAST_BIN)
     return np.int32((LAST_BIN - steps if depth_mm < 0 else LAST_BIN + steps) if abs(depth_mm) < math.inf else HOLE)
 
 

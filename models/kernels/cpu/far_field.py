@@ -107,9 +107,7 @@ class CpuFarField(FarField):
             groups, field = columns.new_groups(), new_field(support.panel)
             scale = np.float32(gain.item() / math.sqrt(height * width))
             inputs = dense(far).view(np.float32), 1 + far.is_complex(), dense(mask), scale
-            over_lines(
-                lambda *band: _masked_columns(*band, inputs, places, columns.down, groups), columns.starts.size, rows
-            )
+            over_lines(_masked_columns, columns.starts.size, rows, inputs, places, columns.down, groups)
             back_to_rows(groups, columns, field.numpy())
             return field
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from holoserve.models.kernels.compiler import kernel
-from holoserve.models.kernels.cpu.lanes import LANES, Emitted, memory_of, past
+from holoserve.models.kernels.cpu.lanes import LANES, Emitted, memory_of, operation, past
 from holoserve.models.kernels.pixels import product
 
 Pair = tuple[Emitted, Emitted]
@@ -112,7 +111,7 @@ def _emit_pass(builder: Any, radix: int, inverse: bool, line: Any, length: Any, 
             value[1].store(leg, imaginary)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@operation
 def _any_pass(_: Any, radix: Any, inverse: Any, line: Any, length: Any, block: Any, twiddles: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for own in RADICES:

@@ -67,12 +67,10 @@ def _starts(first: int, count: int, step: int) -> Places:
 
 
 @kernel
-def _from_rows(
-    first: int, last: int, field: Floats, parts: int, columns: Columns, groups: Floats, line: Floats
-) -> None:
+def _from_rows(first: int, last: int, field: Floats, parts: int, columns: Columns, groups: Floats) -> None:
     """A pixel of `field` has one part, or Re and Im."""
     width, starts, step = field.shape[1], columns.starts, SAMPLE // parts
-    in_line = _starts(0, LANES, step)
+    in_line, line = _starts(0, LANES, step), scratch(len(columns.along.order) * SAMPLE)
     for top in range(first, last, LANES):
         in_field, in_group = _starts(top, len(field), width), _starts(top, len(field), SAMPLE)
         line[width * step if parts == 2 else 0 :] = 0
@@ -88,8 +86,9 @@ def _from_rows(
 
 
 @kernel
-def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Floats, line: Floats) -> None:
+def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Floats) -> None:
     width, starts, in_line = out.shape[1], columns.starts, _starts(0, LANES, LANES)
+    line = scratch(len(columns.along.order) * SAMPLE)
     for top in range(first, last, LANES):
         in_out, in_group = _starts(top, len(out), width), _starts(top, len(out), SAMPLE)
         line[:] = 0
@@ -137,17 +136,13 @@ def _in_groups(plan: PropagationPlan) -> tuple[Columns, Transfer]:
 
 def back_to_rows(groups: Floats, columns: Columns, out: Field) -> None:
     """Finish an inverse transform, and fill `out` from its corner."""
-    length, parts = len(columns.along.order), out.view(np.float32)
-    over_lines(lambda *band: _to_rows(*band, groups, columns, parts, scratch(length * SAMPLE)), len(out), length)
+    over_lines(_to_rows, len(out), len(columns.along.order), groups, columns, out.view(np.float32))
 
 
 def propagate_into(field: NDArray[Any], plan: PropagationPlan, out: Field) -> None:
     """Filter a real or complex field that lies in the corner of the plan's grid. `out` may be `field`."""
     (columns, transfer), (rows, length) = _in_groups(plan), plan.grid
     groups = columns.new_groups()
-    given = field.view(np.float32), field.itemsize // 4, columns, groups
-    over_lines(lambda *band: _from_rows(*band, *given, scratch(length * SAMPLE)), len(field), length)
-    over_lines(
-        lambda *band: _filter_columns(*band, groups, len(field), columns.down, transfer), columns.starts.size, rows
-    )
+    over_lines(_from_rows, len(field), length, field.view(np.float32), field.itemsize // 4, columns, groups)
+    over_lines(_filter_columns, columns.starts.size, rows, groups, len(field), columns.down, transfer)
     back_to_rows(groups, columns, out)

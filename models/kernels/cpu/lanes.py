@@ -44,18 +44,19 @@ class _LanesType(types.Type):
 _LANES = _LanesType()
 
 
-@register_model(_LanesType)  # type: ignore[untyped-decorator]
+@register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, own_type: Any) -> None:
-        super().__init__(manager, own_type, _VECTOR)
+        super().__init__(manager, own_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def inlined(function: _Function) -> _Function:
     """For the parts of a kernel's inner loop."""
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)(function))
+    options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "no_cpython_wrapper": True}
+    return cast(_Function, numba.njit(**options)(function))
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@register_jitable
 def scratch(count: int) -> Floats:
     """Zeros that start on a cache line."""
     spare = np.zeros(count + 16, np.float32)
@@ -159,11 +160,12 @@ _define(math.floor, 1, _builtin("floor"))
 _define(np.rint, 1, _builtin("rint"))
 
 
-def _operation(typer: Callable[..., Any]) -> Any:
+def operation(typer: Callable[..., Any]) -> Any:
+    """One that kernels can call. `typer` gives its signature, and a function that writes out its instructions."""
     return intrinsic(prefer_literal=True)(typer)
 
 
-@_operation
+@operation
 def memory_of(_: Any, array: Any) -> Any:
     """Of singles or of their complex pairs."""
 
@@ -173,18 +175,18 @@ def memory_of(_: Any, array: Any) -> Any:
     return types.CPointer(types.float32)(array), emit
 
 
-@_operation
+@operation
 def past(_: Any, memory: Any, count: Any) -> Any:
     """The memory that starts `count` singles further on."""
     return memory(memory, types.intp), lambda context, builder, signature, values: builder.gep(values[0], values[1:])
 
 
-@_operation
+@operation
 def spread(_: Any, value: Any) -> Any:
     return _LANES(value), lambda context, builder, signature, values: context.cast(builder, values[0], value, _LANES)
 
 
-@_operation
+@operation
 def load(_: Any, memory: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Emitted.load(builder, *values).value
@@ -192,7 +194,7 @@ def load(_: Any, memory: Any, at: Any) -> Any:
     return _LANES(memory, types.intp), emit
 
 
-@_operation
+@operation
 def store(_: Any, memory: Any, at: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         Emitted(builder, values[2]).store(*values[:2])
@@ -200,7 +202,7 @@ def store(_: Any, memory: Any, at: Any, value: Any) -> Any:
     return types.none(memory, types.intp, _LANES), emit
 
 
-@_operation
+@operation
 def where_at_least(_: Any, value: Any, least: Any, then: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">=", *values[:2]), *values[2:])
@@ -208,7 +210,7 @@ def where_at_least(_: Any, value: Any, least: Any, then: Any, otherwise: Any) ->
     return _LANES(*[_LANES] * 4), emit
 
 
-@_operation
+@operation
 def least_of(_: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         least = values[0]
@@ -220,30 +222,30 @@ def least_of(_: Any, lanes: Any) -> Any:
     return types.float32(lanes), emit
 
 
-@_operation
+@operation
 def shifted(_: Any, first: Any, second: Any, skipped: Any) -> Any:
     """The lanes that start a constant number into `first`, or before its end if negative, and run on into `second`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, *values[:2], [skipped.literal_value % LANES + lane for lane in range(LANES)])
+        return _shuffle(builder, values[0], values[1], [skipped.literal_value % LANES + lane for lane in range(LANES)])
 
     return _LANES(first, second, skipped), emit
 
 
-@_operation
+@operation
 def load_complex(_: Any, memory: Any, at: Any) -> Any:
     """Re and Im of the complex values from number `at`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start = _address(builder, values[0], builder.add(values[1], values[1]))
         both = [builder.load(builder.gep(start, [ir.IntType(32)(half)]), align=4) for half in (0, 1)]
-        parts = [_shuffle(builder, *both, list(range(part, 2 * LANES, 2))) for part in (0, 1)]
+        parts = [_shuffle(builder, both[0], both[1], list(range(part, 2 * LANES, 2))) for part in (0, 1)]
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(_LANES, 2)(memory, types.intp), emit
 
 
-@_operation
+@operation
 def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: Any) -> Any:
     """Copy a square of LANES singles a side. Each side's rows start at the places that an array lists."""
 
@@ -257,8 +259,10 @@ def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: A
         for bit in (1 << power for power in range(LANES.bit_length() - 1)):  # swap it between the row and the lane
             upper = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
             for row in (row for row in range(LANES) if not row & bit):
-                both = builder, rows[row], rows[row + bit]
-                rows[row], rows[row + bit] = _shuffle(*both, upper), _shuffle(*both, [pick + bit for pick in upper])
+                both = rows[row], rows[row + bit]
+                rows[row], rows[row + bit] = (
+                    _shuffle(builder, both[0], both[1], [pick + more for pick in upper]) for more in (0, bit)
+                )
         for row, address in zip(rows, addresses(2), strict=True):
             builder.store(row, address, align=4)
 

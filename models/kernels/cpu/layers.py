@@ -91,7 +91,7 @@ def _cross_gap(
     for row in range(BATCH):
         own = past(memory_of(farthest), (top + row) % len(picture) * BLOCKS)
         for block in range(BLOCKS):
-            seen |= np.int64(own[block] < layer) << block
+            seen |= int(own[block] < layer) << block
     seen &= (1 << span[1]) - (1 << span[0])
     needed = seen | seen << 1 | seen >> 1  # no filter reaches past the next block
     start, size = top % len(ring) * ROW, ring.size

@@ -5,6 +5,7 @@ cache.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.models.kernels import pixels
@@ -72,7 +73,7 @@ def _stage_row(errors: Floats, y: int, columns: int, taps: Values, momentum: f32
 
 
 @kernel
-def _last_row(wanted: Floats, error: Floats, change: Floats, steps: Floats) -> None:
+def _last_row(wanted: Floats, error: Floats, change: Floats, steps: NDArray[np.int32]) -> None:
     for x in range(len(steps)):
         at = IMAGINARY + x
         steps[x] = pixels.phase_steps((wanted[x] + error[x] - change[x], wanted[at] + error[at] - change[at]))

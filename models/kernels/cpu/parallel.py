@@ -40,6 +40,7 @@ def over_rows(
     run_jobs(lambda band: row_kernel(rows * band // count, rows * (band + 1) // count, *arguments), count)
 
 
-def over_lines(job: Callable[[int, int], None], lines: int, line_pixels: int) -> None:
-    """Call job(first, last) on bands of lines that are whole multiples of LANES, even past the last line."""
-    over_rows(lambda first, last: job(first * LANES, last * LANES), (-(-lines // LANES), LANES * line_pixels))
+def over_lines(line_kernel: Callable[..., object], lines: int, line_pixels: int, *arguments: object) -> None:
+    """The same on bands that are whole multiples of LANES, even past the last line."""
+    shape = -(-lines // LANES), LANES * line_pixels
+    over_rows(lambda first, last: line_kernel(first * LANES, last * LANES, *arguments), shape)

@@ -15,7 +15,7 @@ from holoserve.models.kernels.pixels import Values, f32
 from holoserve.optics.beam import Shape
 from holoserve.optics.depth import HOLE, is_lit
 from holoserve.optics.fourier import transform_
-from holoserve.optics.layers import Taps
+from holoserve.optics.layers import NO_GAP, Taps
 from holoserve.optics.propagation import PropagationPlan, pad
 
 RUN_ROWS = 16  # that a thread counts. They mostly share a bin, and each addition to one must wait for the last
@@ -90,7 +90,7 @@ class CudaPreparing(Preparing):
         self, behind: Tensor | Shape, amplitude: Tensor, index: Tensor, layer: int, gaps: Sequence[Taps]
     ) -> Tensor:
         between, scene = behind.clone() if isinstance(behind, Tensor) else pad(amplitude, behind), (amplitude, index)
-        filters = [np.ones(1, np.complex64), *gaps]  # the first layer has no gap before it
+        filters = [NO_GAP, *gaps]
         field, taps = torch.empty_like(between), torch.from_numpy(np.concatenate(filters))
         for gap, own in enumerate(taps.to(self.device, non_blocking=True).split([len(one) for one in filters])):
             if gap:
