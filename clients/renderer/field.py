@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from holoserve.clients.renderer.propagation import Beam, Planes, propagate
 
-Bytes, Floats = NDArray[np.uint8], NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
 
 LAYERS = 8
 SCATTERED_BAND = 0.4  # cycles a pixel. Between layers, an edge can turn waves from outside the iris into it
