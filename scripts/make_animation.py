@@ -10,10 +10,11 @@ from pathlib import Path
 from PIL import Image
 
 from holoserve.cli.benchmark.processes import server
+from holoserve.cli.window.layout import INK, compose, size_for
 from holoserve.clients import Client
+from holoserve.optics.pictures import levels_to_picture
 from holoserve.pipeline import Rig
 from holoserve.pipeline.remote_rig import RemoteRig
-from holoserve.server.displays.preview import LINE, MARGIN, compose
 
 WIDTH, HEIGHT = 480, 270
 FOCI_MM = [*range(4, 15), 14, 14, *range(14, 3, -1), 4, 4]
@@ -25,8 +26,11 @@ def main(output: Path) -> None:
         app = [sys.executable, "-m", "holoserve.clients.renderer", "--connect", address, "--frames", "1"]
         subprocess.run(app, check=True)
         levels, simulator = client.snapshot(), RemoteRig.of(client.calibration()).simulator()
-    size, caption = (2 * WIDTH + 3 * MARGIN, HEIGHT + 2 * LINE), "One hologram; only the focus moves"
-    frames = [compose(size, levels, simulator(levels, mm), f"Simulated light at {mm} mm", caption) for mm in FOCI_MM]
+    panel, frames = ("The panel", Image.fromarray(levels_to_picture(levels))), []
+    for mm in FOCI_MM:
+        light = f"Simulated light at {mm} mm", Image.fromarray(simulator(levels, mm).picture())
+        caption = [[("One hologram; only the focus moves", INK)]]
+        frames.append(compose(size_for((HEIGHT, WIDTH), 1), [panel, light], caption).convert("RGB"))
     # With one palette and no dithering, what stands still is stored once.
     palette = frames[len(frames) // 4].quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=4)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)

@@ -1,4 +1,8 @@
-"""A model's graph in half precision at one size, as the GPU backends run it."""
+"""A model's graph in half precision at one size, as the GPU backends run it.
+
+ONNX Runtime's converter would save little: by default it keeps some operators in single precision, which TensorRT refuses,
+and it doesn't fix the size.
+"""
 
 import numpy as np
 import onnx

@@ -1,4 +1,8 @@
-"""Running a model's ONNX graph with torch alone, in half precision, on any device."""
+"""Running a model's ONNX graph with torch alone, in half precision, on any device.
+
+It lets users' own models run on a GPU with no TensorRT, inside the frame's CUDA graph. ONNX Runtime's GPU build can't
+be installed beside its CPU build, and onnx2torch is no longer kept up.
+"""
 
 from typing import Any
 
