@@ -1,7 +1,7 @@
 """Compiling kernels for the CPU, and keeping them and CUDA's between runs.
 
 numba's own caches would run a damaged file, raise on a full disk, and miss a change to a function in another file.
-It has no public way to check them, so this replaces a private part, which `test_kernels.py` holds to account.
+It has no public way to check them, so this replaces a private part, which the tests of damaged caches exercise.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
 """A model's graph in half precision at one size, as the GPU backends run it.
 
-ONNX Runtime's converter would save little: by default it keeps some operators in single precision, which TensorRT refuses,
-and it doesn't fix the size.
+ONNX Runtime's converter would save little: by default it keeps some operators in single precision, which TensorRT
+refuses, and it doesn't fix the size.
 """
 
 import numpy as np
