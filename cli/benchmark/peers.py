@@ -34,6 +34,7 @@ from holoserve.optics.pictures import srgb_to_linear
 from holoserve.optics.propagation import padded_shape, propagate
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.messages import Kind
 
 with contextlib.chdir(tempfile.gettempdir()):  # it leaves a log where it is imported
     odak_wave = importlib.import_module("odak.learn.wave")
@@ -83,18 +84,24 @@ def _plain_propagation(*layers: tuple[Tensor, Tensor]) -> Tensor:
     return field[:rows, :columns]
 
 
+def _pipelines(rig: Rig) -> dict[str, Pipeline]:
+    """By the endings of their rows' names."""
+    with on_panel(rig, "calibrated") as calibrated:
+        return {"": Pipeline(rig, "cpu"), ", ours calibrated": Pipeline(calibrated, "cpu")}
+
+
+def _calls(name: str, pipelines: dict[str, Pipeline], kind: Kind, **frame: Any) -> Calls:
+    return {name + ending: partial(pipeline.encode, kind, **frame) for ending, pipeline in pipelines.items()}
+
+
 def _near_field(rig: Rig) -> Races:
     (field, *_), (scene, *_) = (make_payload(name, rig).frames for name in ("field", "rgb-d"))
     signs = 1.0 - 2 * ((torch.arange(rig.panel[0])[:, None] + torch.arange(rig.panel[1])) % 2)
     amplitudes, small = srgb_to_linear(torch.arange(256) / 255).sqrt(), math.prod(rig.panel) <= MOST_PIXELS
-    with on_panel(rig, "calibrated") as calibrated:
-        pipelines = {"": Pipeline(rig, "cpu"), ", ours calibrated": Pipeline(calibrated, "cpu")}
+    pipelines = _pipelines(rig)
 
-    def ours(name: str, kind: Any, **frame: Any) -> Calls:
-        return {
-            f"{name} to double phase, RGB{panel}": partial(one.encode, kind, **frame)
-            for panel, one in pipelines.items()
-        }
+    def ours(name: str, kind: Kind, **frame: Any) -> Calls:
+        return _calls(f"{name} to double phase, RGB", pipelines, kind, **frame)
 
     def double_phase(plane: Tensor) -> Tensor:
         amplitude = plane.abs()
@@ -162,7 +169,7 @@ def _phase(rig: Rig) -> Races:
         "PyTorch": partial(_plain_levels, torch.from_numpy(radians)),
         "slmsuite": partial(slm.set_phase, radians, settle=False),
     }
-    yield {"Phase to levels, one laser": partial(Pipeline(rig, "cpu").encode, "phase", radians)}, peers
+    yield _calls("Phase to levels, one laser", _pipelines(rig), "phase", array=radians), peers
 
 
 def _far_field(rig: Rig) -> Races:
@@ -183,10 +190,10 @@ def _far_field(rig: Rig) -> Races:
         return int(hologram.iter)
 
     for refine in (0, 2) if math.prod(rig.panel) <= MOST_PIXELS else ():
-        pipeline = Pipeline(rig.merged(encoder={"name": "orap", "layout": "paper", "refine": refine}), "cpu")
-        ours = partial(pipeline.encode, "field", wanted + 0j)
-        steps = gerchberg_saxton(MOST_STEPS, psnr_db(ours()[0] * (math.tau / 256)))
-        yield {f"ORAP, refine {refine}": ours}, {"slmsuite": partial(gerchberg_saxton, steps)}
+        pipelines = _pipelines(rig.merged(encoder={"name": "orap", "layout": "paper", "refine": refine}))
+        ours = _calls(name := f"ORAP, refine {refine}", pipelines, "field", array=wanted + 0j)
+        steps = gerchberg_saxton(MOST_STEPS, psnr_db(ours[name]()[0] * (math.tau / 256)))
+        yield ours, {"slmsuite": partial(gerchberg_saxton, steps)}
 
 
 def _table(sizes: list[tuple[int, int]], seconds: float) -> Table:

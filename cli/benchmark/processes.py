@@ -19,6 +19,7 @@ from holoserve.pipeline.rig_file import rig_text
 from holoserve.protocol.errors import HoloserveError
 
 HOLOSERVE = (sys.executable, "-m", "holoserve.cli")
+SHOWN_LOG_BYTES = 4000
 
 Item = TypeVar("Item")
 
@@ -41,10 +42,18 @@ def output_of(*command: str | Path) -> str:
 
 @contextlib.contextmanager
 def running(*command: str | Path, display: str | None = None) -> Iterator["subprocess.Popen[str]"]:
+    """The end of its log is shown only if the block fails."""
     environment = os.environ | ({"DISPLAY": display} if display else {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as process,
+    ):
         try:
             yield process
+        except Exception:
+            log.seek(0)
+            print(log.read()[-SHOWN_LOG_BYTES:].decode(errors="replace"), end="", file=sys.stderr)
+            raise
         finally:
             process.terminate()
             process.communicate()

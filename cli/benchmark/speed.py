@@ -10,7 +10,9 @@ from holoserve.cli.benchmark.payloads import PANELS, on_panel
 from holoserve.cli.benchmark.processes import apart
 from holoserve.cli.benchmark.routes import Case, Routes, Rows
 from holoserve.cli.benchmark.timing import Figures, median_ms
+from holoserve.models.mask_files import cached_mask
 from holoserve.pipeline import Rig
+from holoserve.pipeline.encoders import orap_supports
 
 PANEL_SIZES = ((512, 512, 3), (1272, 1024, 1), (1920, 1080, 3), (3840, 2160, 1))
 CASES = [
@@ -43,6 +45,8 @@ def _times(pair: list[Figures]) -> str:
 def _by_size(options: Namespace, route: str, measure: Callable[[Routes], Rows]) -> Table:
     rigs = list(dict.fromkeys(sized(options, *size) for size in PANEL_SIZES))
     yield "Ideal / calibrated, ms", *map(title, rigs)
+    for support in (one for rig in rigs for one in orap_supports(rig)):
+        cached_mask(support, 0)  # a server that had to optimise it would count the memory of that
     columns = [_pairs(rig, CASES, measure, options.seconds, "cpu") for rig in rigs]
     for case in CASES:
         yield _label(case), *(_times(column[case, route]) for column in columns)
@@ -85,12 +89,16 @@ def gpu(options: Namespace) -> Table:
         yield from timed.in_library("eager")
 
     yield "Ideal / calibrated", "ms", "Eager PyTorch, ms", "Times faster"
-    for rig, cases in ((sized(options), CASES[2:8]), (sized(options, 3840, 2160, 1), CASES[8:])):
+    for rig, cases, note in [
+        (sized(options), CASES[2:8], ""),
+        (sized(options).merged(encoder={"layers": 32}), [("dpm", "rgb-d")], " in 32 layers"),
+        (sized(options, 3840, 2160, 1), CASES[8:], ""),
+    ]:
         pairs = _pairs(rig, cases, measure, options.seconds, "cuda")
         for case in cases:
             ours, eager = pairs[case, "library"], pairs[case, "eager"]
             ratios = (median_ms(slow) / median_ms(fast) for fast, slow in zip(ours, eager, strict=True))
-            yield f"{title(rig)}, {_label(case)}", _times(ours), _times(eager), short(*ratios)
+            yield f"{title(rig)}, {_label(case)}{note}", _times(ours), _times(eager), short(*ratios)
 
 
 def gpu_stream(options: Namespace) -> Table:
