@@ -18,6 +18,7 @@ from holoserve.protocol.messages import Plane
 REMEMBERED_SWAPS = 32
 FLICKER = 0.01  # RMS, of the laser's power from one capture to the next
 DUST_SPECKS = 4
+LATENCY_S, RELAXATION_S = (0.008, 0.02), (0.003, 0.006)  # of the display and of the liquid crystal: least and most
 
 Moment = list[tuple[float, Levels]]  # the frames that the liquid crystal is part of the way through, and their shares
 
@@ -83,7 +84,7 @@ class Bench:
         curve = bent - random.uniform(0.2, 0.7) * np.sin(math.tau * bent) / math.tau
         stroke, aberration = random.uniform(2.3, 2.8) * math.pi, _aberration(shape, random)
         unmodulated = complex(random.uniform(0.08, 0.14) * np.exp(1j * random.uniform(0, math.tau)))
-        self.latency_s, self.relaxation_s = random.uniform(0.008, 0.02), random.uniform(0.003, 0.006)
+        self.latency_s, self.relaxation_s = random.uniform(*LATENCY_S), random.uniform(*RELAXATION_S)
         self.camera = FocalCamera(shape, max(wavelengths_nm), random)
         self.image_camera = ImageCamera(shape, seed, random)
         thickness, fringing, profile = _thickness(shape, random), _fringing(random), _profile(shape, random)

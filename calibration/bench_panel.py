@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -52,6 +53,7 @@ class Fringing:
         crossed = special.expit(self.side * past / (self._scale_px * stretch) + mean) ** self.power
         return np.asarray(-self.side * np.diff(crossed))
 
+    @lru_cache(maxsize=32)  # noqa: B019  it keeps only a few numbers alive
     def weights(self, subsamples: int, stroke: float) -> Tensor:
         """Of each pixel's phase and of its square. A step in the square is the step times twice the level there."""
         wider = (self._shares(subsamples, 1 + self.widening) - self._shares(subsamples, 1 - self.widening)) / 2
@@ -77,14 +79,18 @@ def _ramp(length: int, cycles: float, subsamples: int = 1) -> Tensor:
     return (places * cycles).frac().float() * math.tau
 
 
+@lru_cache(maxsize=32)
+def _centring(grid: int, subsamples: int) -> Tensor:
+    return phasors(torch.fft.fftfreq(grid) * (math.pi * (1 - 1 / subsamples))) / subsamples
+
+
 def _to_pixels(light: Tensor, subsamples: int) -> Tensor:
     """The frequencies of each row that pixels can hold, at the pixels' centres."""
     length = light.shape[1] // subsamples
     grid = next_fast_len(length + GUARD_PX, real=True)
     spectrum = torch.fft.fft(light, grid * subsamples)
     kept = torch.cat([spectrum[:, : (grid + 1) // 2], spectrum[:, -(grid // 2) :]], 1)
-    centring = phasors(torch.fft.fftfreq(grid) * (math.pi * (1 - 1 / subsamples))) / subsamples
-    pixels: Tensor = torch.fft.ifft(kept.mul_(centring))[:, :length]
+    pixels: Tensor = torch.fft.ifft(kept.mul_(_centring(grid, subsamples)))[:, :length]
     return pixels
 
 

@@ -1,8 +1,11 @@
+import contextlib
+import io
 import json
 import re
 
 import numpy as np
-from helpers import ROOT, run, write_rig
+import pytest
+from helpers import ROOT, write_rig
 from xservers import need, one_monitor
 
 from holoserve.cli.benchmark.payloads import on_panel, rig_of
@@ -12,13 +15,18 @@ from holoserve.cli.parser.bench import BENCH_CHOICES, TABLES
 from holoserve.pipeline import Pipeline
 
 
-def bench(tmp_path, *arguments, display=None):
+@pytest.fixture(autouse=True)
+def one_frame_each(monkeypatch):
+    monkeypatch.setattr("holoserve.cli.benchmark.timing.LEAST_FRAMES", 1)
+
+
+def bench(tmp_path, *arguments):
     options = ["--backend", "cpu", "--seconds", 0.01, "--json", tmp_path / "out.json"]
-    result = run("bench", *options, *arguments, display=display)
-    assert result.returncode == 0, result.stderr
+    with contextlib.redirect_stdout(io.StringIO()) as said:
+        assert main(["bench", *map(str, [*options, *arguments])]) == 0
     rows = json.loads((tmp_path / "out.json").read_text())["rows"]
     for row in rows:
-        assert f"| {row['encoder']} | {row['payload']} | {row['route']} | {row['frames']} |" in result.stdout
+        assert f"| {row['encoder']} | {row['payload']} | {row['route']} | {row['frames']} |" in said.getvalue()
         assert row["fps"] > 0 and 100 < row["peak_mb"] < 3000
         assert all(0 < stage["p50"] <= stage["p99"] for stage in row["timing_ms"].values())
     return rows
@@ -43,10 +51,11 @@ def test_bench_times_each_payload_on_each_route(tmp_path):
     }
 
 
-def test_bench_takes_a_rig_and_a_screen(tmp_path):
+def test_bench_takes_a_rig_and_a_screen(tmp_path, monkeypatch):
     arguments = ["--rig", write_rig(tmp_path, (1, 120, 200)), "--screen", 0, "--route", "window", "--encoder", "orap"]
     with one_monitor(200, 120) as display:
-        rows = bench(tmp_path, *arguments, "--payload", "field", "rgb-d", display=display)
+        monkeypatch.setenv("DISPLAY", display)
+        rows = bench(tmp_path, *arguments, "--payload", "field", "rgb-d")
     assert [(row["colour"], row["payload"], row["missed_refreshes"]) for row in rows] == [("mono", "field", None)]
 
 

@@ -2,11 +2,12 @@
 
 import json
 import shlex
+import sys
 
 import numpy as np
 import pytest
 from helpers import code_blocks, idle_levels, refused, run, serve_command
-from physics import scene
+from physics import amplitude_of, scene
 from PIL import Image
 from real_light import bench_for, leak, shown_score
 
@@ -15,6 +16,13 @@ from holoserve.pipeline import Pipeline, load_rig
 from holoserve.server.settings import Settings
 
 GUIDE = "docs/first-light.md"
+# Most of a measurement is waiting for the panel, so this one is three times as quick as the usual bench's.
+QUICK_PANEL = """
+from holoserve.calibration import bench
+from holoserve.cli.main import main
+bench.LATENCY_S, bench.RELAXATION_S = ([one / 3 for one in pair] for pair in (bench.LATENCY_S, bench.RELAXATION_S))
+raise SystemExit(main())
+"""
 
 
 def commands(language):
@@ -24,6 +32,7 @@ def commands(language):
 @pytest.mark.timeout(500)
 def test_the_guide_ends_in_a_corrected_hologram(tmp_path, monkeypatch):
     monkeypatch.setattr("holoserve.calibration.procedures.model.procedure.STEPS", 300)  # test_model.py takes them all
+    monkeypatch.setattr("holoserve.calibration.procedures.settling.FIRST_WAIT_S", 0.4 / 3)
     rig = tmp_path / "rehearsal.toml"
     rig.write_text(code_blocks(GUIDE, "toml")[0] + "width = 192\nheight = 128\n")
     (_, *serve), *steps = commands("sh")
@@ -36,7 +45,8 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path, monkeypatch):
 
     assert rig.name in serve and not any(rig.name in words for words in commands("console"))
     serve = [rig if word == rig.name else word for word in serve]
-    with serve_command(*serve, "--display", "none") as (address, process), Client(address) as client:
+    quick = [sys.executable, "-c", QUICK_PANEL]
+    with serve_command(*serve, "--display", "none", command=quick) as (address, process), Client(address) as client:
         process.stdout.readline()
         assert process.stdout.readline() == "The panel is typical at 520 nm.\n"
         results = [do(*step) for step in steps]
@@ -51,7 +61,7 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path, monkeypatch):
         Settings(restarted, None, real_screen=True)
     bench = bench_for(restarted.rig, 0)
     assert (idle_levels(restarted) == levels).all()
-    assert 1e3 * (bench.latency_s + 4 * bench.relaxation_s) < restarted.rig.slm.settle_ms < 150
+    assert 1e3 * (bench.latency_s + 4 * bench.relaxation_s) / 3 < restarted.rig.slm.settle_ms < 150
     assert shown_score(bench, restarted, scene(128, 192)[..., 1])[0] > 35 and leak(bench, restarted) < 0.005
-    letter = np.asarray(Image.open(tmp_path / "f.png"))  # it covers a tenth of the panel
+    letter = amplitude_of(np.asarray(Image.open(tmp_path / "f.png"))) ** 2  # it covers a tenth of the panel
     assert 0.06 < np.mean(letter > letter.max() / 3) < 0.1 and np.median(letter) < 0.05 * letter.max()

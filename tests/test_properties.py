@@ -58,8 +58,7 @@ def test_any_header_gets_one_reply_and_a_refused_one_changes_nothing(address, cl
     text = json.dumps(data.draw(st.just(header) | altered(header) | altered(header))).encode()
     client.blank()
     client.resume()
-    eventually(lambda: client.status()["frames"]["in_flight"] == 0)
-    before = client.status()
+    before = eventually(lambda: (status := client.status())["frames"]["in_flight"] == 0 and status)
     with dealer(address, rcvtimeo=60_000) as socket:
         if not checked_reply(socket, text, payload)["ok"]:
             after = client.status()

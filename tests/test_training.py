@@ -120,14 +120,14 @@ def test_without_a_rig_the_panel_recipe_trains_through_a_spread_of_panels(tmp_pa
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "SAVE_EVERY_STEPS", 5)
-    recipe, batch, calls = Recipe("paper", 0.7, 0, 12), trainer._batch, iter(range(7, -99, -1))
+    recipe, batch, calls = Recipe("paper", 0.7, 0, 12, batch=2), trainer._batch, iter(range(7, -99, -1))
     trainer.train(whole := TrainingRun.start(recipe), tmp_path / "whole.pt")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(trainer, "_batch", lambda *arguments: 1 / next(calls) and batch(*arguments))
         trainer.train(TrainingRun.start(recipe), tmp_path / "cut.pt")
     with refused("bad_file", "step 5 of 12"):
         export(tmp_path / "cut.pt", tmp_path / "cut.onnx")
-    command = ["train", "--recipe", "paper", "-o", tmp_path / "cut.pt", "--steps"]
+    command = ["train", "--recipe", "paper", "--batch", 2, "-o", tmp_path / "cut.pt", "--steps"]
     assert "steps 12" in run(*command, 99).stderr
     assert "from step 5" in run(*command, 12).stdout
     assert np.abs(in_torch(TrainingRun.load(tmp_path / "cut.pt").network) - in_torch(whole.network)).max() < 1e-3
@@ -158,7 +158,7 @@ def test_two_processes_under_torchrun_train_one_network_on_a_folder(tmp_path):
 
 def test_the_papers_recipe_is_served_like_any_model_at_the_brightness_asked(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "SCENES", FEW_SCENES)
-    trainer.train(TrainingRun.start(Recipe("paper", 0.7, 0, 300)), tmp_path / "paper.pt")
+    trainer.train(TrainingRun.start(Recipe("paper", 0.7, 0, 300, batch=3)), tmp_path / "paper.pt")
     export(tmp_path / "paper.pt", tmp_path / "paper.onnx")
     field = FIELD[:, :95, :127]
     pipeline = make_pipeline(field.shape, "shuffleresnet", models=[str(tmp_path / "paper.onnx")])
