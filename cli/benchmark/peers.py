@@ -27,11 +27,13 @@ from holoserve.cli.benchmark.manual import Table, short
 from holoserve.cli.benchmark.payloads import make_payload, on_panel, rig_of
 from holoserve.cli.benchmark.processes import apart
 from holoserve.cli.benchmark.timing import elapsed_ms
+from holoserve.models.backends.backend import Backend
 from holoserve.optics import metrics
 from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.far_field import paper_support
+from holoserve.optics.fourier import fresh_field
 from holoserve.optics.pictures import srgb_to_linear
-from holoserve.optics.propagation import padded_shape, propagate
+from holoserve.optics.propagation import padded_shape
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Kind
@@ -156,7 +158,12 @@ def _propagation(rig: Rig) -> Races:
         "torchoptics": torchoptics,
         "odak": lambda: odak_wave.custom(padded(), centred)[:rows, :columns],
     }
-    ours = partial(propagate, field, GREEN, DISTANCE_MM)
+    kernels = Backend().kernels
+
+    def ours() -> Tensor:
+        kernels.preparing.propagate(field, GREEN, DISTANCE_MM, out := fresh_field(rig.panel, field.device))
+        return out
+
     if others := [name for name, call in peers.items() if metrics.psnr(call(), ours()) < 35]:
         raise HoloserveError("failed", f"The race is not fair: {others[0]} gives other light.")
     yield {"Propagation, one laser": ours}, peers

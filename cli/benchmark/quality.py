@@ -32,6 +32,7 @@ from holoserve.pipeline import Pipeline, Rig
 from holoserve.pipeline.evaluation.comparison import PAPER_BRIGHTNESS, covering, field_for
 from holoserve.pipeline.evaluation.scoring import field_scores
 from holoserve.pipeline.modelling import measure_laser
+from holoserve.pipeline.rig_file import rig_text
 
 REFINEMENTS = (0, 3, 50)
 SEEDS, MODELLED_SEEDS = range(2000, 2010), range(1000, 1003)
@@ -66,7 +67,8 @@ def _text(shape: Shape) -> Tensor:
 
 def encoders(options: Namespace) -> Table:
     with TemporaryDirectory() as folder:
-        said = output_of(*HOLOSERVE, "evaluate", options.photos, "-o", folder)
+        (rig := Path(folder, "rig.toml")).write_text(rig_text(sized(options, 768, 512)), "utf-8")
+        said = output_of(*HOLOSERVE, "evaluate", options.photos, "--rig", rig, "-o", folder)
     rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in said.splitlines())
     return (row for row in rows if row and not row[0].startswith("-"))
 
