@@ -106,11 +106,10 @@ def _same_phases(first: Tensor, second: Tensor) -> bool:
 def _check_reach(network: nn.Module, facts: ModelFacts, reach_px: int) -> None:
     """A tile's light must not depend on what lies beyond its margin, or seams would show."""
     field = _trial_field(facts, *[4 * reach_px + 48] * 2)
-    kept = (..., *[slice(2 * reach_px + 16, 2 * reach_px + 32)] * 2)
-    seen = (..., *[slice(reach_px + 16, 3 * reach_px + 32)] * 2)
+    kept, seen = slice(2 * reach_px + 16, 2 * reach_px + 32), slice(reach_px + 16, 3 * reach_px + 32)
     tile = torch.zeros_like(field)
-    tile[seen] = field[seen]
-    if not _same_phases(_light_of(network, field)[kept], _light_of(network, tile)[kept]):
+    tile[..., seen, seen] = field[..., seen, seen]
+    if not _same_phases(_light_of(network, field)[..., kept, kept], _light_of(network, tile)[..., kept, kept]):
         raise _unfit(f"its light depends on pixels over {reach_px} away. Raise `reach_px`, or leave it out.")
 
 
