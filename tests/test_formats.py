@@ -388,12 +388,27 @@ def test_a_pipe_or_a_device_is_refused_unopened(suffix):
 
 @pytest.mark.timeout(20)
 @pytest.mark.parametrize(("count", "back_to"), [(1, 0), (3, 1), (150, 120)])
-def test_pages_that_go_round_in_a_circle_come_to_an_end(count, back_to, caplog):
+def test_pages_that_go_round_in_a_circle_come_to_an_end(count, back_to):
     with tifffile.TiffFile(tiff(np.stack([GREY] * count), "minisblack", metadata=None)) as file:
         last_link, target = file.pages.next_page_offset, file.pages[back_to].offset
     struct.pack_into("<I", data := bytearray(Path("in.tif").read_bytes()), last_link, target)
     Path("in.tif").write_bytes(data)
-    assert count <= len(list(read_video("in.tif"))) < 2 * count and "circular" in caplog.text
+    assert count <= len(list(read_video("in.tif"))) < 2 * count
+
+
+def test_damage_is_told_of_once_and_by_name(caplog, capfd):
+    stack, render = Path(tiff(np.stack([GREY] * 3), "minisblack")).absolute(), Path(exr({"Y": RAMP}))
+    with tifffile.TiffFile(stack) as file:
+        stack.write_bytes(stack.read_bytes()[: file.pages[2].offset])
+    render.write_bytes(render.read_bytes()[:-9])
+    for _ in range(2):
+        capfd.readouterr()
+        assert len(list(read_video(stack))) == 2
+        with refused("bad_file", "cut short"):
+            read_picture(render)
+    assert capfd.readouterr() == ("", "") and caplog.messages == [
+        f"{stack} is damaged, so pages or tags may be left out."
+    ]
 
 
 def test_a_program_is_not_run_and_a_stack_is_not_taken_for_its_first_plane():

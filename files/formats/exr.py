@@ -1,5 +1,7 @@
 """OpenEXR: linear light, in layers of named channels, and the depth that renderers put beside it."""
 
+import io
+from collections import deque
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -16,6 +18,9 @@ MAIN_LAYERS = ("", "combined", "image", "rgba", "rgb", "beauty")  # by the last 
 DEPTH_NAMES = ("z", "depth")
 NOTHING_HIT = 1e9  # Blender's background is at 1e10, or at the largest half float
 
+# The library prints its own remarks on a damaged file, which a loop should not repeat in each round.
+_damaged = deque[int](maxlen=256)
+
 
 class Layer(NamedTuple):
     planes: list[Array]
@@ -31,16 +36,21 @@ class Layer(NamedTuple):
         return samples
 
 
+def _parts(data: bytes) -> Any:
+    headers = OpenEXR.File(io.BytesIO(data), header_only=True).parts
+    for part in headers:
+        for first, last in (part.header["displayWindow"], part.header["dataWindow"]):
+            check_size(*(int(end) - int(start) + 1 for start, end in zip(first, last, strict=True)))
+    with redirect_stdout(None):
+        parts = OpenEXR.File(io.BytesIO(data), separate_channels=True).parts
+    return parts if len(parts) == len(headers) else None
+
+
 def _layers(path: Path) -> dict[str, Layer]:
     """Each group of R, G and B under its prefix, and every channel under its whole name."""
-    with path.open("rb") as file, redirect_stdout(None):  # the library prints its own remarks on a damaged file
-        headers = OpenEXR.File(file, header_only=True).parts
-        for part in headers:
-            for first, last in (part.header["displayWindow"], part.header["dataWindow"]):
-                check_size(*(int(end) - int(start) + 1 for start, end in zip(first, last, strict=True)))
-        file.seek(0)
-        parts = OpenEXR.File(file, separate_channels=True).parts
-    if len(parts) != len(headers):
+    data = path.read_bytes()
+    if (_damaged and hash(data) in _damaged) or not (parts := _parts(data)):
+        _damaged.append(hash(data))
         raise ValueError("it is damaged or cut short")
     layers = {}
     for part in parts:

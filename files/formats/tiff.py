@@ -1,7 +1,9 @@
 """TIFF of any depth, photometric interpretation and compression."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,14 @@ CHANNELS = {
 }
 
 
+_being_read = ContextVar[Path | None]("tiff", default=None)
+
+
 def _warn_once(record: logging.LogRecord) -> bool:
-    """tifffile logs the damage that it reads past, such as missing pages. A loop should hear of it once."""
-    warn_once(f"A TIFF may be damaged: {record.getMessage()}")
-    return False
+    """tifffile logs each piece of damage that it reads past, such as missing pages, and never names the file."""
+    if path := _being_read.get():
+        warn_once(f"{path} is damaged, so pages or tags may be left out.")
+    return path is None
 
 
 logging.getLogger("tifffile").addFilter(_warn_once)
@@ -43,7 +49,7 @@ def _pages(file: TiffFile) -> Iterator[Any]:
 
 
 def has_pages(path: Path) -> bool:
-    with TiffFile(path) as file:
+    with _being_read.set(path), TiffFile(path) as file:
         return len(list(islice(_pages(file), 2))) > 1
 
 
@@ -111,7 +117,17 @@ def _raster(path: Path, page: Any) -> Raster:
     )
 
 
-def decode(path: Path) -> Iterator[Raster]:
+def _rasters(path: Path) -> Generator[Raster]:
     with TiffFile(path) as file:
         for page in _pages(file):
             yield _raster(path, page)
+
+
+def decode(path: Path) -> Iterator[Raster]:
+    with closing(_rasters(path)) as rasters:
+        while True:
+            with _being_read.set(path):  # not across the yield, where the caller's own code runs
+                raster = next(rasters, None)
+            if raster is None:
+                return
+            yield raster
