@@ -61,25 +61,32 @@ def flat(shape, *levels):
     return np.broadcast_to(np.reshape(levels, (-1, 1, 1)), shape).astype(np.uint8)
 
 
-def test_a_thousand_settled_captures_on_a_lagging_bench_are_never_stale():
+@contextlib.contextmanager
+def lagging_bench():
+    """Yields a call that shows patterns in turn, and counts the captures that are of an earlier one."""
     bench = Bench((64, 64), [520], 256, seed=3)
     bench.latency_s, bench.relaxation_s = 0.006, 0.001
     patterns = [np.tile(np.repeat([0, 110], width), (1, 64, 64))[..., :64].astype(np.uint8) for width in (4, 8, 64)]
     with serving(pipeline_of((1, 64, 64), slm={"settle_ms": 13}), bench=bench) as address, Client(address) as client:
 
-        def stale(count, state, pause_s=0):
-            for index in itertools.islice(itertools.cycle(range(3)), count):
-                time.sleep(pause_s)
-                assert client.show_levels(patterns[index], state).state == state
-                yield np.abs(client.capture(exposure=5) - references[index]).max() > 25
+        def is_stale(index, state, pause_s):
+            time.sleep(pause_s)
+            assert client.show_levels(patterns[index], state).state == state
+            return np.abs(client.capture(exposure=5) - references[index]).max() > 25
 
         references = [
             client.show_levels(one) and (time.sleep(0.1) or client.capture(exposure=5).astype(int)) for one in patterns
         ]
         with client.hold():
-            assert sum(stale(1000, "settled")) == 0
-            # The lag is real. With no pause, it could span a whole round of patterns and so pass for none.
-            assert sum(stale(60, "presented", pause_s=0.013)) > 30
+            yield lambda count, state, pause_s=0: sum(is_stale(turn % 3, state, pause_s) for turn in range(count))
+
+
+def test_a_thousand_settled_captures_on_a_lagging_bench_are_never_stale():
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        benches = [stack.enter_context(lagging_bench()) for _ in range(3)]  # which wait side by side
+        assert list(pool.map(lambda stale: stale(336, "settled"), benches)) == [0] * 3
+        # The lag is real. With no pause, it could span a whole round of patterns and so pass for none.
+        assert benches[0](60, "presented", pause_s=0.013) > 30
 
 
 def test_a_hold_keeps_others_off_and_only_blank_overrules_it(client, address):
@@ -304,3 +311,16 @@ def test_vsync_is_measured(swap):
         "is merely slow": lambda: time.sleep(0.02),
     }
     assert measure_refresh(swaps[swap], 50, 60).vsync == (swap == "waits")
+
+
+def test_a_frame_is_redrawn_after_a_fault_of_the_screen_has_passed(monkeypatch):
+    with scanned(monkeypatch, pipeline_of(MONO)) as (panel, client):
+        client.show_phase(flat_phase := np.zeros(MONO))
+        panel.trouble = "A window covers it."
+        eventually(lambda: client.status()["screen_fault"])
+        with refused("not_redrawn", panel.trouble):
+            client.configure(steering={"x_deg": 0.2}, redraw=True)
+        panel.trouble = None
+        eventually(lambda: not client.status()["screen_fault"])
+        client.configure(steering={"x_deg": 0.4}, redraw=True)
+        assert (client.snapshot() == pipeline_of(MONO, steering={"x_deg": 0.4}).encode("phase", flat_phase)).all()

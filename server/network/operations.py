@@ -327,7 +327,8 @@ class Operations:
                 return
             if latest is not self._latest or source is not latest.source:
                 continue
-            if entry and entry.error:
+            # A frame that met a fault of the screen after it was presented is still there once that has passed.
+            if entry and entry.error and (entry.state == "failed" or self.presenter.screen_fault):
                 raise entry.error
             if isinstance(source, str):
                 raise HoloserveError("not_redrawn", f"It isn't kept, since {source}. Send it again.")
