@@ -6,7 +6,7 @@ from typing import Any, Literal
 from holoserve.cli.health import Status
 from holoserve.pipeline.rig import Rig
 
-PHASES = ("phase", *(f"pattern {name}" for name in ("grating", "lens", "vortex", "zernike")))
+NEAR_FIELD_KINDS = ("field", "image", "levels", "black", "dots", "ramp", "stripes", "f")  # of frames and patterns
 STEPS = {
     "steering": 0.01,
     "iris": 0.01,
@@ -28,8 +28,8 @@ class Nudge:
 
 def is_far_field(status: Status) -> bool:
     """Whether the frame on the panel is one to look at in angle."""
-    kind = status["last_frame"]["kind"] if status["last_frame"] else f"pattern {status['rig']['idle']['name']}"
-    return status["encoder"]["name"] == "orap" or kind in PHASES
+    kind = status["last_frame"]["kind"] if status["last_frame"] else status["rig"]["idle"]["name"]
+    return status["encoder"]["name"] == "orap" or kind.removeprefix("pattern ") not in NEAR_FIELD_KINDS
 
 
 def _trims(status: Status) -> dict[str, str]:
