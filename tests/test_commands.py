@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from forking import serve_forked
 from helpers import ANY_PORT, eventually, refused, run, segments, serve_command, write_rig
 from physics import field_of, random_levels, scene
 from PIL import Image
@@ -80,7 +81,8 @@ def test_failures_are_one_line_with_the_remedy(tmp_path, address, capfd, monkeyp
 @pytest.mark.skipif(sys.platform != "linux", reason="sends POSIX signals and looks in /dev/shm")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_signal_stops_the_server_and_leaves_no_segment(tmp_path, name):
-    with serve_command("--rig", write_rig(tmp_path, SHAPE), "--display", "none") as (address, process):
+    serve = serve_command if name == "SIGINT" else serve_forked
+    with serve("--rig", write_rig(tmp_path, SHAPE), "--display", "none") as (address, process):
         client = Client(address)
         client.show_levels(random_levels(SHAPE))
         (segment,) = segments(process.pid)

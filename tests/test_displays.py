@@ -13,13 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from helpers import ANY_PORT, HOLOSERVE, environment, eventually, make_pipeline, run, serve_command, write_rig
+from forking import run_forked, serve_forked, start
+from helpers import ANY_PORT, environment, eventually, make_pipeline, write_rig
 from physics import behind_iris, light_of, random_levels, text
 from xservers import cursor_is_visible, framebuffer, need, one_monitor, running, tool, two_monitors
 
 from holoserve.clients import Client, HoloserveError
 
 DESKTOP = 0x10, 0x20, 0x30
+IDEAL = '[calibration]\npanel = "ideal"'  # a typical one takes a while to design for
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +32,9 @@ def desk(tmp_path_factory):
 
 @contextlib.contextmanager
 def panel(folder, shape, screen, display):
-    rig = write_rig(folder, shape, more='[calibration]\npanel = "ideal"')
+    rig = write_rig(folder, shape, more=IDEAL)
     arguments = ["--rig", rig, "--display", "slm", "--screen", screen]
-    with serve_command(*arguments, display=display) as (address, process), Client(address) as client:
+    with serve_forked(*arguments, display=display) as (address, process), Client(address) as client:
         yield client, process
 
 
@@ -83,11 +85,11 @@ def on_panel(display, left=800):
 
 
 def stays_on_top_and_awake(display, levels):
-    tool(display, "xset", "s", "2", "s", "noblank")
+    tool(display, "xset", "s", "1", "s", "noblank")
     with running(["xlogo", "-geometry", "200x100+700+100"], env=environment(display)):  # across both monitors
         eventually(lambda: (framebuffer(display)[:, 100:200, 700:800] == 255).any())
         eventually(lambda: (on_panel(display) == levels).all())
-    time.sleep(3)
+    time.sleep(1.5)
     assert (framebuffer(display)[:, 0, 0] == DESKTOP).all() and (on_panel(display) == levels).all()
     tool(display, "xset", "s", "off")
 
@@ -186,7 +188,7 @@ def test_one_server_has_the_screen_and_leaves_it_black_if_it_dies(tmp_path):
             assert (shown == black).all() or (shown == first_black).all()
 
     with own_desk(tmp_path) as display, ThreadPoolExecutor() as pool:
-        with serve_command(*arguments, 1, display=display) as (address, process), Client(address) as client:
+        with serve_forked(*arguments, 1, display=display) as (address, process), Client(address) as client:
             first_black = client.snapshot("signal")
             client.configure(calibration={"panel": "ideal"})
             client.blank()
@@ -194,16 +196,15 @@ def test_one_server_has_the_screen_and_leaves_it_black_if_it_dies(tmp_path):
             assert (black != first_black).any()
             client.show_levels(levels)
             shown = client.snapshot("signal")
-            second = run("serve", "--bind", ANY_PORT, *arguments, "dummy1", display=f"unix{display}.0")
+            second = run_forked("serve", "--bind", ANY_PORT, *arguments, "dummy1", display=f"unix{display}.0")
             assert second.returncode == 1 and "Another holoserve is using the screen DUMMY1" in second.stderr
-            doctor = [*HOLOSERVE, "doctor", "--rig", rig, "--screen", "DUMMY1"]
-            with running(doctor, env=environment(display), stdout=subprocess.PIPE, text=True) as doctor:
+            with start("doctor", "--rig", rig, "--screen", "DUMMY1", display=display) as doctor:
                 assert "FAULT  Window: Another holoserve" in next(line for line in doctor.stdout if "Window" in line)
-            assert "Stop it" in run("release", "--screen", 1, display=display).stderr
+            assert "Stop it" in run_forked("release", "--screen", 1, display=display).stderr
             assert (on_panel(display) == shown).all() and client.status()["screen_fault"] is None
             for one in [*psutil.Process(process.pid).children(recursive=True), process]:
                 one.kill()
-            process.communicate(timeout=20)  # its pipes have closed
+            process.stdout.read(), process.stderr.read()  # its pipes have closed
         eventually(lambda: (on_panel(display) == black).all())
         stays_on_top_and_awake(display, black)
         tool(display, "xdotool", "mousemove", 1000, 200)
@@ -212,7 +213,7 @@ def test_one_server_has_the_screen_and_leaves_it_black_if_it_dies(tmp_path):
 
         shutil.rmtree(tmp_path / "rig.toml.unsaved")  # so that the next server has another black
         watching = pool.submit(watch_for_a_gap, taken_over := threading.Event())
-        with serve_command(*arguments, 1, display=display) as (address, process), Client(address) as client:
+        with serve_forked(*arguments, 1, display=display) as (address, process), Client(address) as client:
             taken_over.set()
             watching.result()
             eventually(lambda: first not in backdrops(display))
@@ -223,7 +224,7 @@ def test_one_server_has_the_screen_and_leaves_it_black_if_it_dies(tmp_path):
             os.killpg(process.pid, signal.SIGHUP)
             process.wait(20)
         eventually(lambda: (on_panel(display) == first_black).all())
-        assert "now shows the desktop" in run("release", "--screen", "DUMMY1", display=display).stdout
+        assert "now shows the desktop" in run_forked("release", "--screen", "DUMMY1", display=display).stdout
         assert (on_panel(display).T == DESKTOP).all()
         eventually(lambda: not backdrops(display))
 
@@ -237,20 +238,20 @@ def test_one_server_has_the_screen_and_leaves_it_black_if_it_dies(tmp_path):
     ],
 )
 def test_it_never_guesses_a_screen(tmp_path, desk, command, screen, words):
-    rig = write_rig(tmp_path, (1, 600, 800))  # the primary's size
+    rig = write_rig(tmp_path, (1, 600, 800), more=IDEAL)  # the primary's size
     options = ["--rig", rig, "--bind", ANY_PORT, "--display", "slm"] * (command == "serve")
-    result = run(command, *options, *screen, display=desk)
+    result = run_forked(command, *options, *screen, display=desk)
     assert result.returncode == 1 and all(word in result.stderr for word in words)
 
 
 def test_screens_lists_them(desk):
-    listed = run("screens", display=desk).stdout.splitlines()
+    listed = run_forked("screens", display=desk).stdout.splitlines()
     assert listed == ["0  DUMMY0  800 x 600 at (0, 0)  primary", "1  DUMMY1  640 x 480 at (800, 0)"]
 
 
 def test_with_no_screen_the_mock_says_what_to_do(tmp_path):
     need("Xvfb")  # elsewhere there is always a screen
-    result = run("serve", "--rig", write_rig(tmp_path, (1, 32, 32)), "--bind", "tcp://127.0.0.1:*")
+    result = run_forked("serve", "--rig", write_rig(tmp_path, (1, 32, 32)), "--bind", "tcp://127.0.0.1:*")
     assert result.returncode == 1 and "--display none" in result.stderr and "Traceback" not in result.stderr
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from forking import serve_forked
 from helpers import (
     GREETING,
     HOLOSERVE,
@@ -170,12 +171,12 @@ def test_a_killed_server_restarts_on_its_port_and_clears_only_its_own_segments(t
         return segments(pid)
 
     arguments, anothers = ["--rig", write_rig(tmp_path, SHAPE), "--display", "none"], leased(client)
-    with serve_command(*arguments) as (address, process):
+    with serve_forked(*arguments) as (address, process):
         survivor = Client(address)
         stale = leased(survivor, process.pid)
         assert stale and anothers
         os.killpg(process.pid, signal.SIGKILL)  # with the helper that would have cleared up
-    with serve_command(*arguments, address=address), survivor:
+    with serve_forked(*arguments, address=address), survivor:
         assert not any(path.exists() for path in stale) and all(path.exists() for path in anothers)
         assert leased(survivor) and (survivor.snapshot() == LEVELS).all()
 
@@ -197,10 +198,11 @@ def test_a_lost_x_server_ends_the_server_with_a_word_to_everyone(tmp_path, strea
                 client.show_levels(LEVELS)
         return error.value.code
 
-    arguments = ["--rig", write_rig(tmp_path, SHAPE), "--display", "slm", "--screen", 0]
+    rig = write_rig(tmp_path, SHAPE, more='[calibration]\npanel = "ideal"')
+    arguments = ["--rig", rig, "--display", "slm", "--screen", 0]
     with (
         one_monitor(200, 120) as display,
-        serve_command(*arguments, display=display) as (address, process),
+        serve_forked(*arguments, display=display) as (address, process),
         Client(address, timeout_s=2) as client,
         client.events(timeout_s=20) as events,
         ThreadPoolExecutor() as pool,

@@ -123,6 +123,18 @@ def test_one_picture_and_its_depth_give_the_same_levels_by_every_route(served, b
     assert "needs --depth" in both("picture.png", "--depth-range", 1, 2)
 
 
+def test_holes_in_any_depth_file_take_the_depth_of_the_background(served, both, tmp_path):
+    depth_mm, holes = np.full((48, 48), 6, "f4"), np.zeros((48, 48), bool)
+    depth_mm[:, 24:], holes[10:20, 8], holes[30, 40] = 14, True, True
+    Image.fromarray(PICTURE).save(tmp_path / "in.png")
+    np.save(tmp_path / "network.npy", np.where(holes, np.nan, depth_mm)[None])
+    (tmp_path / "stereo.pfm").write_bytes(b"Pf 48 48 -1\n" + np.where(holes, np.inf, 200 - depth_mm)[::-1].tobytes())
+    Image.fromarray(np.where(holes, 0, 200 * depth_mm).astype("u2")).save(tmp_path / "sensor.png")
+    wanted = served[0].encode("image", PICTURE, depth_mm=depth_mm)
+    for arguments in (["network.npy"], ["stereo.pfm", "--depth-range", 14, 6], ["sensor.png", "--depth-range", 6, 14]):
+        assert np.array_equal(both("in.png", "--depth", *arguments), wanted), arguments
+
+
 def test_an_unclear_file_names_the_option_that_settles_it(served, both, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -199,7 +199,7 @@ BAD_FRAMES = [
     ("image", GREY * 255, {}, "out_of_range", "0 to 1"),
     ("image", with_one(GREY, np.nan), {}, "not_finite", "picture"),
     ("image", GREY, {"depth_mm": GREY[1:]}, "wrong_shape", "depth"),
-    ("image", GREY, {"depth_mm": with_one(GREY, np.inf)}, "not_finite", "depth"),
+    ("image", GREY, {"depth_mm": GREY * 1e5}, "out_of_range", "depth"),
     ("image", GREY, {"depth_mm": GREY, "distance_mm": 3}, "bad_request", "not both"),
     ("image", GREY, {"distance_mm": 1e9}, "bad_request", "distance_mm"),
 ]
