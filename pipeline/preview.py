@@ -147,7 +147,7 @@ class _Laser:
         if not isinstance(self._panel, PanelModel):
             return self._panel.light_of(levels).contiguous()
         looked_up = self._field.numpy().view(self._table.dtype).ravel()[: levels.size].reshape(levels.shape)
-        _look_up(np.require(levels, requirements="CW"), self._table, looked_up)
+        _look_up(np.require(levels, requirements=("C", "W")), self._table, looked_up)
         light = self._sampler(torch.from_numpy(looked_up)) if self._sampler else self._field
         if self._factor.ndim:
             light *= self._factor
