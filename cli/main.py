@@ -26,10 +26,9 @@ def main(arguments: list[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     # Read when torch loads. Its idle threads would otherwise spin on the cores that the next stage needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use to Microsoft
     # With torch loaded, a full garbage collection takes half a second. Starting and exiting would run several.
     gc.set_threshold(*gc.get_threshold()[:2], 300)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would report what is frozen as leaked
     logging.basicConfig(format="%(message)s")
     logging.getLogger("holoserve").setLevel(logging.INFO)
     try:

@@ -74,8 +74,10 @@ def _pictures(pipeline: "Pipeline") -> Iterator[Probe]:
     if near:
         steps = (torch.arange(rows)[:, None] > rows // 3).int() + (torch.arange(columns) > columns // 2)
         yield Probe("a picture with depth", "image", rgb, {"depth_mm": steps - 1, "bottom_up": True})
-        holed = torch.where(rgb[..., 0] % 16 == 0, math.nan, steps * (1 + 11 * steps))  # its last gap takes an FFT
-        yield Probe("a depth with holes", "image", rgb, {"depth_mm": holed / 2}, False)
+        down = torch.linspace(0, 1, rows)[:, None]
+        slopes = torch.where(rgb[..., 0] % 16 == 0, math.nan, 12 * down + 24 * (torch.arange(columns) > columns // 2))
+        banded = rgb * ((7 * down) % 2 < 1)[..., None]  # black counts apart, and the widest gap takes an FFT
+        yield Probe("slopes with holes and black bands", "image", banded, {"depth_mm": slopes}, False)
         if pipeline.rig.optics.eyepiece_mm:
             dioptres = steps * (1e3 / pipeline.rig.optics.eyepiece_mm**2)
             yield Probe("a depth in dioptres", "image", rgb, {"depth_dioptres": dioptres}, False)

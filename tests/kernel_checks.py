@@ -236,6 +236,13 @@ def on_device(kernels, field, aim, table):
     return field.to(device), GAIN.to(device), Aim(*(part.to(device) for part in aim)), table.to(device)
 
 
+def real_warp(kernels, shape):
+    field, slopes = field_for(shape), torch.randn((*shape, 2), generator=torch.Generator().manual_seed(0))
+    for px_a_radian in (0.4, -9):
+        ours = kernels.real_panel.warped(field.to(kernels.device), slopes.to(kernels.device), px_a_radian)
+        assert (ours.cpu() - DEFINED.real_panel.warped(field, slopes, px_a_radian)).abs().max() < 1e-3
+
+
 def real_start(kernels, shape):
     """Each entry of this table is its own place, so it shows a value on a border that has gone to the other side."""
     field, table = field_for(shape), torch.arange(6.0 * TABLE_SIDE**2).view(2, 3, TABLE_SIDE, TABLE_SIDE)
@@ -292,7 +299,7 @@ def real_store(kernels, shape):
         assert fault
 
 
-REAL_PANEL_CHECKS = [real_start, real_double_phase, real_sampler, real_network, real_store]
+REAL_PANEL_CHECKS = [real_warp, real_start, real_double_phase, real_sampler, real_network, real_store]
 CHECKS = [
     double_phase,
     store_light,

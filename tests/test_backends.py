@@ -279,7 +279,7 @@ REAL = {"calibration": {"panel": "typical"}}
 RIGS = [
     (rig_of(TINY, "dpm", slm={"bits": BITS, "flip_y": True}, optics={"eyepiece_mm": 50}), OnProbation),
     (rig_of(TINY, "orap", encoder={"cycle": 2}), OnProbation),
-    (rig_of(TINY, "dpm", **REAL), OnProbation),
+    (rig_of(TINY, "dpm", calibration={"panel": "typical", "zernike": [[0, 0, 0, 1.5]]}), OnProbation),
     (rig_of((3, *TINY[1:]), "dpm", encoder={"refine": 1}, slm={"flip_x": True}, colour=TRIMS), OnProbation),
     (rig_of(TINY, "shuffleresnet"), OnProbation),
     (rig_of(TINY, "shuffleresnet", encoder={"refine": 1}, **REAL), OnProbation),

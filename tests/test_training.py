@@ -199,8 +199,8 @@ def test_more_steps_extend_a_finished_run_and_improve_it(trained, tmp_path, monk
     command = ["train", "--iris", 0.6, "-o", path := shutil.copy(trained / "my.pt", tmp_path)]
     for mistake in ([], ["--steps", STEPS - 1], ["--steps", 2 * STEPS, "--seed", 1]):
         assert "holds a run with" in run(*command, *mistake).stderr
-    assert f"from step {STEPS}" in run(*command, "--steps", 2 * STEPS).stdout
-    assert f"from step {2 * STEPS}" in run(*command, "--steps", 2 * STEPS).stdout
+    assert f"from step {STEPS}" in run(*command, "--steps", 3 * STEPS).stdout
+    assert f"from step {3 * STEPS}" in run(*command, "--steps", 3 * STEPS).stdout
     before, after = TrainingRun.load(trained / "my.pt"), TrainingRun.load(path)
     assert after.recipe.extended_at == (STEPS,) and psnr_of(after.network) > psnr_of(before.network) + 0.2
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from holoserve.models.double_phase import double_phase_light
 from holoserve.models.exposure import CLIPPED_SHARE, least_ceiling, saturated
@@ -178,6 +179,15 @@ class FarField(Stage):
 
 class RealPanel(Stage):
     """Encoding through a panel's model. A drive is an (H, W) phase in radians from mid-stroke."""
+
+    def warped(self, field: Tensor, slopes: Tensor, px_a_radian: float) -> Tensor:
+        """Each pixel takes the field's value from further on by its (H, W, 2) slopes, across and down."""
+        rows, columns = field.shape
+        down, across = (torch.linspace(-1, 1, length, device=field.device) for length in field.shape)
+        places = slopes * (2 * px_a_radian)
+        places[..., 0].div_(columns - 1).add_(across)
+        places[..., 1].div_(rows - 1).add_(down[:, None])
+        return torch.complex(*functional.grid_sample(_planes(field)[None], places[None], "bicubic", "border", True)[0])
 
     def start(self, field: Tensor, gain: Tensor, aim: Aim, table: Tensor) -> tuple[Tensor, Tensor]:
         """The modulation that is wanted, and the entries of a carrier's table for it."""

@@ -181,10 +181,8 @@ def raised_ceiling(ceiling: f32, cut_off: Pair, budget: f32) -> tuple[f32, bool]
 
 
 @kernel
-def _dot(taps: Values, folded: Values) -> f32:
-    total: f32 = taps[0] * folded[0] + taps[1] * folded[1] + taps[2] * folded[2] + taps[3] * folded[3]
-    total += taps[4] * folded[4]
-    return total
+def _dot(taps: Values, folded: Values) -> Any:
+    return taps[0] * folded[0] + taps[1] * folded[1] + taps[2] * folded[2] + taps[3] * folded[3] + taps[4] * folded[4]
 
 
 @kernel

@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
 from holoserve.models.encoder import Laser
 from holoserve.models.exposure import BRIGHTEST, sample
@@ -96,13 +95,7 @@ class RealChannel:
         px_a_radian = beam.to_pixels(distance_mm) * beam.wavelength_px / math.tau
         if self._slopes is None or abs(px_a_radian) * self._rms_slope <= self.laser.distortion * min(field.shape):
             return None
-        rows, columns = field.shape
-        down, across = (torch.linspace(-1, 1, length, device=field.device) for length in field.shape)
-        places = self._slopes * (2 * px_a_radian)
-        places[..., 0].div_(columns - 1).add_(across)
-        places[..., 1].div_(rows - 1).add_(down[:, None])
-        planes = torch.view_as_real(field).permute(2, 0, 1)[None]
-        return torch.complex(*functional.grid_sample(planes, places[None], "bicubic", "border", True)[0])
+        return self._kernels.real_panel.warped(field, self._slopes, px_a_radian)
 
     def in_focus(self, amplitude: Tensor, distance_mm: float) -> list[Tensor]:
         """The picture as the iris passes it, and the way there. Refinement can then leave its phase free."""

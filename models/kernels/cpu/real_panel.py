@@ -39,6 +39,7 @@ from holoserve.models.kernels.cpu.lanes import (
 )
 from holoserve.models.kernels.cpu.parallel import over_rows
 from holoserve.models.kernels.cpu.rows import Field, copy, dense, new_field, new_plane, pair_at
+from holoserve.models.kernels.cpu.warp import warp_rows
 from holoserve.models.kernels.definitions import Aim, RealPanel, Stages
 from holoserve.models.kernels.pixels import Values, f32
 from holoserve.models.networks import panel_network
@@ -222,6 +223,11 @@ def _sampling(panel: PanelModel, crosstalk: Crosstalk, taps: int) -> tuple[Value
 
 
 class CpuRealPanel(RealPanel):
+    def warped(self, field: Tensor, slopes: Tensor, px_a_radian: float) -> Tensor:
+        out = new_field(field.shape)
+        over_rows(warp_rows, field.shape, dense(field), dense(slopes), f32(px_a_radian), out.numpy())
+        return out
+
     def start(self, field: Tensor, gain: Tensor, aim: Aim, table: Tensor) -> tuple[Tensor, Tensor]:
         wanted, drive = new_field(field.shape), new_plane(field.shape)
         self._look_up(field, gain, aim, table, wanted, drive)
