@@ -51,6 +51,10 @@ def _screen(source: str, region: str, fps: float | None) -> Device:
         return Device(source, "desktop", "gdigrab", options)
     if not os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):  # under Wayland, X's screen is black
         raise HoloserveError("bad_request", "The screen can be sent only from Windows or from an X11 session.")
+    # Their wheels each hold an X library of the same name, and FFmpeg crashes on OpenCV's.
+    if next((name for name in list(sys.modules) if name in ("av", "cv2")), None) == "cv2":
+        cause = "OpenCV was loaded before FFmpeg, which then can't copy the screen"
+        raise HoloserveError("no_source", f"{cause}. Import av before cv2.")
     return Device(source, os.environ["DISPLAY"], "x11grab", options)
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 # As the command does. Idle threads would otherwise spin on the cores that the other tests need.
@@ -11,6 +12,9 @@ from helpers import BACKENDS, chosen, make_pipeline, serving
 from holoserve.clients import Client
 from holoserve.models.backends.cuda import why_no_gpu
 from holoserve.models.networks.tensorrt_engine import installed_module
+
+with contextlib.suppress(ImportError):
+    import av  # noqa: F401  # before any test loads OpenCV, or it couldn't copy a screen
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,7 @@ import functools
 import http.server
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -170,7 +171,7 @@ def streaming(grey, port=0):
 
     def serve():
         with (
-            contextlib.suppress(OSError),
+            contextlib.suppress(OSError, av.FFmpegError),
             listener.accept()[0] as peer,
             peer.makefile("wb", 0) as file,
             av.open(file, "w", "mpegts", container_options={"flush_packets": "1"}) as container,
@@ -219,7 +220,7 @@ def test_a_stream_outlives_its_own_end_and_a_stop(served, tmp_path):
 def test_a_stream_that_keeps_its_sound_and_loses_its_pictures_is_lost(monkeypatch):
     def serve():
         with (
-            contextlib.suppress(OSError),
+            contextlib.suppress(OSError, av.FFmpegError),
             listener.accept()[0] as peer,
             peer.makefile("wb", 0) as file,
             av.open(file, "w", "nut", container_options={"flush_packets": "1", "max_interleave_delta": "1"}) as output,
@@ -277,3 +278,13 @@ def test_a_screen_or_a_part_of_it(served, tmp_path, monkeypatch):
         with sending(tmp_path, "screen:40x30+10+70", "--connect", served[0], display=display):
             assert eventually(lambda: served[2][2:])[0] == 200
         xlib.XCloseDisplay(connection)
+
+
+@pytest.mark.parametrize(("modules", "words"), [("cv2, av", "Import av before cv2"), ("av, cv2", "(120, 160, 3)")])
+def test_a_screen_beside_opencv_is_copied_or_refused_and_never_crashes(modules, words):
+    program = f"import {modules}; from holoserve.files import read_live; print(next(read_live('screen')).shape)"
+    with one_monitor(160, 120) as display:
+        result = subprocess.run(
+            [sys.executable, "-c", program], env=environment(display), capture_output=True, text=True
+        )
+    assert words in result.stdout + result.stderr
