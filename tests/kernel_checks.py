@@ -154,7 +154,7 @@ def propagation(kernels, shape):
     grids = (shape[0] + 9, shape[1] + 7), tuple(next_fast_len(length + 30) for length in shape)
     for grid in grids[: 1 if SIMULATED else 2]:
         for beam in (Beam(520, 4, 0.6), Beam(638, 8, offset_px=(2.5, -1))):
-            for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 900)):
+            for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 4, 900)):
                 for size in (shape, grid):
                     plan, (ours, theirs) = PropagationPlan(grid, shape, beam, distance_mm), torch.full((2, *size), 9j)
                     ours = ours.to(kernels.device)

@@ -15,6 +15,7 @@ from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu.fft import SAMPLE, Transform, transform_, transform_of
 from holoserve.models.kernels.cpu.lanes import (
     LANES,
+    inlined,
     least_of,
     load,
     load_complex,
@@ -28,6 +29,7 @@ from holoserve.models.kernels.cpu.lanes import (
 )
 from holoserve.models.kernels.cpu.parallel import over_lines
 from holoserve.models.kernels.cpu.rows import Field, spare_memory
+from holoserve.models.kernels.pixels import Pair, f32
 from holoserve.optics.levels import Floats
 from holoserve.optics.propagation import PropagationPlan, Transfer
 
@@ -103,6 +105,15 @@ def _to_rows(first: int, last: int, groups: Floats, columns: Columns, out: Float
                 memory_of(out)[in_out[lane] + x] = line[x * LANES + lane]
 
 
+@inlined
+def _nearly_paraxial(wave: Pair, paraxial: Pair, sine_squared: f32, waves: f32) -> Pair:
+    """As `pixels.travelled`, at a third of the cost, where the paraxial factor is within an eighth of a radian."""
+    angle = -math.pi / 4 * waves * (sine_squared * sine_squared) * (1 + 0.5 * sine_squared)
+    square = angle * angle
+    rest = 1 - square * (0.5 - square * (1 / 24)), angle - angle * square * (1 / 6)
+    return pixels.product(pixels.product(wave, paraxial), rest)
+
+
 @kernel
 def _filter_columns(first: int, last: int, groups: Floats, lit_rows: int, down: Transform, transfer: Transfer) -> None:
     """`transfer` is in the order of the groups."""
@@ -113,12 +124,15 @@ def _filter_columns(first: int, last: int, groups: Floats, lit_rows: int, down: 
         across, sines = load_complex(memory_of(transfer.across), at), load(memory_of(transfer.across_sines), at)
         limits = load(memory_of(transfer.limits), at)
         widest = -least_of(-limits)
+        steepest = widest - least_of(-sines)
+        gentle = steepest < 0.02 and abs(transfer.waves[0]) * steepest**2 < 0.16
         for y in range(len(down.order)):
             value = spread(0), spread(0)
             if transfer.down_sines[y] <= widest:
                 value = load(line, y * SAMPLE), load(line, y * SAMPLE + LANES)
                 factor = pixels.times(across, transfer.down[y])
-                value = pixels.travelled(value, factor, sines + transfer.down_sines[y], transfer.waves[0])
+                wave = value, factor, sines + transfer.down_sines[y], transfer.waves[0]
+                value = _nearly_paraxial(*wave) if gentle else pixels.travelled(*wave)
                 value = pixels.scaled(value, where_at_least(limits, transfer.down_sines[y], 1, 0))
             store(line, y * SAMPLE, value[0])
             store(line, y * SAMPLE + LANES, value[1])

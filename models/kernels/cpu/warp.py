@@ -37,9 +37,7 @@ def warp_rows(first: int, last: int, field: Field, slopes: Floats, px_a_radian: 
         for x in range(columns):
             left, top = lefts[x], tops[x]
             square, step = past(memory_of(field), 2 * (top * columns + left)), 2 * columns
-            if not (
-                0 <= left <= columns - LANES // 2 and 0 <= top <= rows - 4
-            ):
+            if not (0 <= left <= columns - LANES // 2 and 0 <= top <= rows - 4):
                 square, step = memory_of(edge), LANES  # the edge stands in for what is beyond
                 for at in range(16):
                     value = field[min(max(top + at // 4, 0), rows - 1), min(max(left + at % 4, 0), columns - 1)]
