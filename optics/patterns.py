@@ -49,6 +49,12 @@ def vortex(shape: Shape, charge: int) -> Tensor:
     return charge * torch.atan2(*_centred(shape))
 
 
+def gaussian_beam(shape: Shape, diameter_px: float) -> Tensor:
+    """Its amplitude. The diameter is where its intensity has fallen to 1 / e^2."""
+    y, x = ((axis / (diameter_px / 2)).square().neg().exp().float() for axis in _centred(shape))
+    return y * x
+
+
 def noll_orders(index: int) -> tuple[int, int]:
     """The radial and the azimuthal order of a Zernike term. The second is negative for a sine."""
     radial = math.ceil((math.sqrt(8 * index + 1) - 3) / 2)
