@@ -33,13 +33,14 @@ from holoserve.pipeline.sections import Origins, StatedResponse
 from holoserve.protocol.errors import HoloserveError
 
 NOTHING = {"model": "", "lut": {}, "wavefront": "", "zernike": [], "crosstalk_rms_px": [0, 0]}  # for one laser
+ENTRIES: dict[str, Any] = NOTHING | {"mapping": {}}  # with the one that a model leaves in force
 
 Knowledge = Literal["measured", "stated", "typical", "ideal"]
 
 
-def laser_entries(rig: Rig, laser: int) -> dict[str, Any]:
+def laser_entries(rig: Rig, laser: int, among: dict[str, Any] = NOTHING) -> dict[str, Any]:
     section = msgspec.json.decode(msgspec.json.encode(rig.calibration))
-    return {key: rig.each(section[key], nothing)[laser] for key, nothing in NOTHING.items()}
+    return {key: rig.each(section[key], nothing)[laser] for key, nothing in among.items()}
 
 
 def for_laser(rig: Rig, laser: int, **entries: Any) -> dict[str, Any]:
@@ -80,9 +81,9 @@ def read_map(path: Path, rig: Rig, laser: int) -> Flatness:
 
 def _stated_origins(rig: Rig, laser: int) -> dict[str, Origin]:
     """An entry that has been emptied has none."""
-    entries, stated = laser_entries(rig, laser), rig.each(rig.calibration.origin, Origins())[laser]
+    entries, stated = laser_entries(rig, laser, ENTRIES), rig.each(rig.calibration.origin, Origins())[laser]
     origins = msgspec.structs.asdict(stated).items()
-    return {key: one for key, one in origins if one and (key not in NOTHING or entries[key] != NOTHING[key])}
+    return {key: one for key, one in origins if one and (key not in ENTRIES or entries[key] != ENTRIES[key])}
 
 
 def _checksum(entry: Any) -> int:
@@ -93,7 +94,7 @@ def _with_origins(old: Rig, new: Rig) -> Rig:
     """After a live change. An entry that changed has the origin that came with it, or else this rig."""
     origins = []
     for laser in range(new.shape[0]):
-        before, after = laser_entries(old, laser), laser_entries(new, laser)
+        before, after = laser_entries(old, laser, ENTRIES), laser_entries(new, laser, ENTRIES)
         kept = _stated_origins(old, laser)
         if old.slm.settle_ms != new.slm.settle_ms:
             kept.pop("settle_ms", None)
@@ -103,7 +104,7 @@ def _with_origins(old: Rig, new: Rig) -> Rig:
             for key, one in _stated_origins(new, laser).items()
         }
         found = kept | made | given
-        origins.append({key: one for key, one in found.items() if key not in NOTHING or after[key] != NOTHING[key]})
+        origins.append({key: one for key, one in found.items() if key not in ENTRIES or after[key] != ENTRIES[key]})
     return new.merged(calibration={"origin": origins if any(origins) else []})
 
 
@@ -131,7 +132,7 @@ class Calibrations:
             section = {key: value for key, value in section.items() if (key, value is None) != ("panel", True)}
             given = section.get("origin", [])
             section["origin"] = [one or {} for one in given] if isinstance(given, list | tuple) else given
-            for key in (key for key in NOTHING if isinstance(section.get(key), list | tuple)):
+            for key in (key for key in ENTRIES if isinstance(section.get(key), list | tuple)):
                 section[key] = entries = list(section[key])
                 for laser, entry in enumerate(entries[: rig.shape[0]]):
                     if isinstance(entry, str) and entry:
@@ -139,7 +140,7 @@ class Calibrations:
                         raise HoloserveError("bad_rig", f"calibration.{key} can't be set to paths live. {remedy}.")
                     try:
                         if entry is None:
-                            entries[laser] = laser_entries(rig, laser)[key]
+                            entries[laser] = laser_entries(rig, laser, ENTRIES)[key]
                         elif key == "wavefront" and isinstance(entry, np.ndarray):
                             flatness = Flatness.of_radians(entry, rig.panel)
                             entries[laser], maps[flatness.name] = flatness.name, flatness

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import UNSEEN_DISTORTION, Encoder, Target
+from holoserve.models.spots import warm_up_spots
 from holoserve.optics.levels import Levels, as_levels
 from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.backends import blamed_on, choose_backend
@@ -37,6 +38,7 @@ PROBED_STEPS = 3  # of refinement, at most: more would try nothing new, and take
 class Rendered:
     full_scale: float | None
     timing_ms: dict[str, float]
+    prediction: dict[str, float]  # for spots, their spread and efficiency
 
 
 @dataclass(frozen=True)
@@ -99,18 +101,21 @@ class Pipeline:
         )
 
     def encode(self, kind: Kind, array: ArrayLike, **options: Any) -> Levels:
-        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`."""
+        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`.
+
+        With one `stream=Stream()` for many frames, each goes on from the last, as a client's do.
+        """
         return as_levels(self.encode_on_device(kind, array, **options))
 
     def encode_on_device(self, kind: Kind, array: ArrayLike, **options: Any) -> Tensor:
         """The same levels, left on the backend's device. An input that is there already never visits the host."""
-        device = self.backend.device
+        device, stream = self.backend.device, options.pop("stream", None)
         with self.backend.working():
             frame = admit(kind, array, Options(**options), self.reception)
             if device.type == "cpu":  # with no panel to protect, a GPU needn't wait for the verdict before it starts
                 frame.confirm()
             cycle = torch.empty(self.cycle_shape(frame), dtype=self.rig.level_dtype, device=device)
-            used = self._fill(frame, cycle, Stream(), lambda: None)
+            used = self._fill(frame, cycle, stream or Stream(), lambda: None)
         frame.confirm()
         self._finite(used)
         return self.backend.for_caller(cycle).squeeze(0)
@@ -130,14 +135,14 @@ class Pipeline:
         backend = self.backend
         with backend.working():
             moments = [backend.now()]
-            used = self._fill(frame, cycle, stream or Stream(), lambda: moments.append(backend.now()))
+            used = self._fill(frame, cycle, stream := stream or Stream(), lambda: moments.append(backend.now()))
             moments.append(backend.now())
         stages = ("prepare", "encode")[1 - len(moments) :]
         timing_ms = dict(zip(stages, map(backend.elapsed_ms, moments, moments[1:]), strict=True))
-        return Rendered(self._finite(used), timing_ms)
+        return Rendered(self._finite(used), timing_ms, frame.prediction(stream))
 
     def pattern(self, pattern: Pattern) -> Frame:
-        return self.black if pattern.name == "black" else self.check(*pattern_input(pattern, self.rig))
+        return self.black if pattern.name == "black" else self.check(*pattern_input(pattern, self.reception))
 
     @property
     def black(self) -> Frame:
@@ -149,7 +154,7 @@ class Pipeline:
         """The levels of the rig's idle pattern."""
         if self.rig.idle.name == "black":
             return self.black
-        levels = self.encode_on_device(*pattern_input(self.rig.idle, self.rig))
+        levels = self.encode_on_device(*pattern_input(self.rig.idle, self.reception))
         return LevelsFrame(levels.view(-1, *self.rig.shape)[0])
 
     def warm_up(self) -> None:
@@ -158,6 +163,8 @@ class Pipeline:
         self.encode("image", picture, full_scale="auto")
         self.check("field", field)
         _ = self.black, self.idle
+        with self.backend.working():
+            warm_up_spots(self.backend.kernels, self.reception.lasers[self.rig.lit_lasers[0]], self.rig.level_dtype)
         if self.backend.device.type == "cpu":
             for dtype, steer in ((np.float32, False), (np.float64, True)):
                 self.encode("phase", np.zeros(self.rig.shape, dtype), steer=steer)
@@ -206,7 +213,7 @@ class Pipeline:
     def _fill(self, frame: Frame, cycle: Tensor, stream: Stream, on_prepared: Callable[[], None]) -> Tensor | None:
         """Queue the work. The full scale used is on the host once it is finished."""
         if isinstance(frame, Hologram):
-            frame.store(self.reception, cycle[0], self._fault)
+            frame.store(self.reception, stream, cycle[0], self._fault)
             return None
         assert isinstance(frame, Scene)
         (target, scale), encode = frame.target(self.reception, stream), self._encode_scaled

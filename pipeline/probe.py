@@ -19,6 +19,7 @@ from holoserve.optics.iris import through_iris_
 from holoserve.optics.levels import as_levels
 from holoserve.optics.patterns import photo_like_field
 from holoserve.pipeline.frames import Frame, Scene, Stream
+from holoserve.pipeline.spot_probe import spots_fault
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Kind
 
@@ -185,6 +186,9 @@ def prove(pipeline: "Pipeline", reference: "Pipeline") -> None:
             for probe in probes:
                 name = probe.name
                 _compare(probe, pipeline, reference)
+        name = "a frame of spots"
+        if fault := spots_fault(pipeline, reference):
+            raise WrongLight(fault)
         for probe in _faulty(reference):
             name = probe.name
             with suppress(HoloserveError):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
+import numpy as np
 import torch
 from msgspec import Meta
 
@@ -13,11 +14,13 @@ from holoserve.calibration.video import CHANNELS, VideoSignal
 from holoserve.optics.beam import Beam, Shape
 from holoserve.optics.crosstalk import WidthPx, from_whole_pixels
 from holoserve.optics.patterns import Tilt, steepest_of_lens
+from holoserve.optics.spot_waves import Numbers
 from holoserve.pipeline.sections import (
     WIDEST_IRIS,
     CalibrationSettings,
     Colour,
     EncoderSettings,
+    Mapping,
     Optics,
     Pattern,
     Section,
@@ -117,6 +120,29 @@ class Rig(Section, frozen=True):
             steering = beam.to_cycles(self.steering.y_deg + y_deg), beam.to_cycles(self.steering.x_deg + x_deg)
             beams.append(replace(beam, steering=steering))
         return beams
+
+    @property
+    def flip_signs(self) -> tuple[int, int]:
+        """From x and y the right way up to how the video signal lies, and back."""
+        return -1 if self.slm.flip_x else 1, -1 if self.slm.flip_y else 1
+
+    def to_camera(self, laser: int, angles_deg: Numbers) -> Numbers:
+        """The (N, 2) columns and rows at which spots of these angles, x and y, come to a focus."""
+        centre_px, matrix = self._mapping(laser)
+        return angles_deg @ matrix.T + centre_px
+
+    def from_camera(self, laser: int, places_px: Numbers) -> Numbers:
+        centre_px, matrix = self._mapping(laser)
+        return np.asarray((places_px - centre_px) @ np.linalg.inv(matrix).T, float)
+
+    def _mapping(self, laser: int) -> tuple[Numbers, Numbers]:
+        """For angles from the steered beam, the right way up."""
+        mapping, beam = self.each(self.calibration.mapping, Mapping())[laser], self.beams[laser]
+        if mapping.px_per_deg is None:
+            remedy = "Run `holoserve calibrate mapping`, with the camera in the spots' focal plane."
+            raise HoloserveError("bad_calibration", f"At {beam.wavelength_nm:g} nm the rig has no mapping. {remedy}")
+        matrix = np.multiply(mapping.px_per_deg, self.flip_signs, dtype=float)
+        return matrix @ [beam.to_degrees(one) for one in beam.steering[::-1]] + mapping.zero_order_px, matrix
 
     def origin(self, laser: int, camera: str = "", direction: Direction = 0) -> Origin:
         """For a calibration that is made for this laser."""

@@ -12,7 +12,7 @@ import msgspec
 import tomlkit
 from tomlkit.items import Array
 
-from holoserve.pipeline.calibrations import NOTHING
+from holoserve.pipeline.calibrations import ENTRIES
 from holoserve.pipeline.rig import Rig, merge
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.files import replacing, scratch_in
@@ -22,7 +22,7 @@ PATH_KEYS = (
     *(("calibration", key) for key in ("model", "lut", "wavefront")),
 )
 # For each list that has an entry for each laser: the entry that an empty list stands for.
-NEUTRAL = NOTHING | {"origin": {}, "gain": 1, "offset_px": [0, 0], "focus_mm": 0, "offset_deg": [0, 0]}
+NEUTRAL = ENTRIES | {"origin": {}, "gain": 1, "offset_px": [0, 0], "focus_mm": 0, "offset_deg": [0, 0]}
 NEUTRAL |= {"focus_dioptres": 0}
 
 Sections = dict[str, Any]

@@ -17,10 +17,17 @@ WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
 LONGEST_CYCLE = 16
 MOST_ZERNIKE_TERMS = 66  # up to radial order 10
 
+SHAPES = "flat_top", "disc", "ring", "line"
+ON_SPOTS = "vortex", "zernike", *SHAPES
+PHASES = "grating", "lens", *ON_SPOTS  # which add up
+PATTERNS = "black", *PHASES, "dots", "ramp", "stripes", "f"
+
 Side = Annotated[int, Meta(ge=16, le=8192)]
 Millimetres = Annotated[float, Meta(gt=0, le=1e4)]
 Degrees = Annotated[float, Meta(ge=-90, le=90)]
 Number = Annotated[float, Meta(ge=-1e4, le=1e4)]
+Size = Annotated[float, Meta(gt=0, le=90)]
+CameraPx = Annotated[float, Meta(ge=-1e8, le=1e8)]
 Offset = Annotated[float, Meta(ge=-GUARD_PX, le=GUARD_PX)]
 
 
@@ -125,6 +132,20 @@ class StatedResponse(Section, frozen=True, omit_defaults=True):
             raise ValueError("give only one of max_phase_pi, two_pi_level and rows")
 
 
+class Mapping(Section, frozen=True, omit_defaults=True):
+    """Where the angles x and y, as the video signal lies, come to a focus on a camera. With neither, there is none."""
+
+    zero_order_px: tuple[CameraPx, CameraPx] | None = None  # column, row
+    px_per_deg: tuple[tuple[CameraPx, CameraPx], tuple[CameraPx, CameraPx]] | None = None  # a matrix, row by row
+
+    def __post_init__(self) -> None:
+        if (self.zero_order_px is None) != (self.px_per_deg is None):
+            raise ValueError("give both zero_order_px and px_per_deg")
+        (a, b), (c, d) = self.px_per_deg or ((1, 0), (0, 1))
+        if not abs(a * d - b * c) > 1e-6 * (1 + a * a + b * b + c * c + d * d):
+            raise ValueError("px_per_deg puts different angles on one pixel")
+
+
 class Origins(Section, frozen=True, omit_defaults=True):
     """Of one laser's entries. A model holds its own."""
 
@@ -132,6 +153,7 @@ class Origins(Section, frozen=True, omit_defaults=True):
     wavefront: Origin | None = None
     zernike: Origin | None = None
     crosstalk_rms_px: Origin | None = None
+    mapping: Origin | None = None
     settle_ms: Origin | None = None
 
 
@@ -144,11 +166,12 @@ class CalibrationSettings(Section, frozen=True):
     wavefront: tuple[str, ...] = ()
     zernike: tuple[Annotated[tuple[Number, ...], Meta(max_length=MOST_ZERNIKE_TERMS)], ...] = ()
     crosstalk_rms_px: tuple[tuple[WidthPx, WidthPx], ...] = ()
+    mapping: tuple[Mapping, ...] = ()
     origin: tuple[Origins, ...] = ()
 
 
 class Pattern(Section, frozen=True):
-    name: Literal["black", "grating", "lens", "vortex", "zernike", "dots", "ramp", "stripes", "f"] = "black"
+    name: str = "black"  # one of PATTERNS, or several PHASES with + between them
     period_px: Annotated[float, Meta(ge=2, le=1e6)] = 16.0
     angle_deg: Number = 0.0
     dioptres: Number = 1.0
@@ -157,3 +180,21 @@ class Pattern(Section, frozen=True):
     radians: Number = 1.0
     count: Annotated[int, Meta(ge=1, le=100)] = 8
     level: Annotated[int, Meta(ge=0)] = 128
+    size_deg: Size = 0.1
+    height_deg: Size | None = None
+    thickness_deg: Annotated[float, Meta(ge=0, le=90)] = 0.0
+    turn_deg: Number = 0.0
+    beam_mm: Annotated[float, Meta(ge=0.01, le=1e4)] | None = None
+
+    def __post_init__(self) -> None:
+        names = self.names
+        if unknown := [name for name in names if name not in PATTERNS]:
+            raise ValueError(f"no pattern has the name {unknown[0][:40]!r}. Use one of: {', '.join(PATTERNS)}")
+        if len(names) > 1 and (len(set(names) & set(PHASES)) < len(names) or len(set(names) & set(SHAPES)) > 1):
+            raise ValueError(f"only {', '.join(PHASES[: -len(SHAPES)])} and one shape add up, and each only once")
+        if "ring" in names and self.thickness_deg > self.size_deg:
+            raise ValueError("a ring's thickness_deg can't be over its size_deg")
+
+    @property
+    def names(self) -> list[str]:
+        return self.name.split("+")

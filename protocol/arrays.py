@@ -19,12 +19,14 @@ DTYPES: dict[Kind, tuple[str, ...]] = {
     "image": ("float32", "float64", "uint8", "uint16"),
     "phase": ("float32", "float64"),
     "levels": ("uint8", "uint16"),
+    "spots": ("float64", "float32"),
 }
 _REMEDIES: dict[Kind, str] = {
     "field": "Send amplitude * exp(1j * phase); a real array is a picture or a phase.",
     "image": "Send sRGB as uint8, uint16, or floats from 0 to 1.",
     "phase": "Send radians as floats; grey levels are the kind 'levels'.",
     "levels": "Convert to uint8, or uint16 for a 10-bit panel; radians are the kind 'phase'.",
+    "spots": "Send a row of floats for each spot.",
 }
 
 

@@ -17,7 +17,8 @@ DEFAULT_DISTANCE_MM = 10.0
 MAX_SEQUENCE_FRAMES = 4096
 MAX_NAME_CHARACTERS = 120
 
-Kind = Literal["field", "image", "phase", "levels"]
+Kind = Literal["field", "image", "phase", "levels", "spots"]
+SpotUnit = Literal["deg", "camera_px"]
 Wait = Literal["accepted", "presented", "settled"]
 State = Literal["accepted", "presented", "settled", "superseded", "failed"]
 Plane = Literal["fourier", "image"]  # where the simulated bench's camera is
@@ -45,6 +46,9 @@ class Show(Request, tag="show", kw_only=True):
     depth_unit: Literal["mm", "dioptres"] = "mm"
     bottom_up: bool = False  # the first row of both is the lowest, as OpenGL gives them
     steer: bool = True  # False leaves the rig's steering out of a phase
+    laser: Annotated[int, Meta(ge=0, le=2)] | None = None  # that spots are for, where there are three
+    unit: SpotUnit = "deg"  # of their x and y
+    pattern: dict[str, Any] | None = None  # that every spot gets
     slot: str | None = None  # the bytes are in this leased slot, not in the message
     reuse: bool = False  # reply only once that slot is free again
     sequence: Annotated[int, Meta(ge=0, lt=MAX_SEQUENCE_FRAMES)] | None = None  # keep it at this place, unshown
@@ -138,6 +142,8 @@ class Receipt(Struct, kw_only=True):
     state: State
     revision: int  # of the rig that encodes it
     full_scale: float | None = None
+    spread: float | None = None  # predicted for spots: of their powers over those asked for, as a share of the mean
+    efficiency: float | None = None  # likewise: the share of the laser that arrives in them
     timing_ms: dict[str, float] = msgspec.field(default_factory=dict)
 
 

@@ -16,8 +16,9 @@ def _full_scale(text: str) -> float | str:
 
 
 def add_commands(commands: Commands) -> None:
+    kinds = [kind for kind in get_args(Kind) if kind != "spots"]  # they have a command of their own
     source = argparse.ArgumentParser(add_help=False)
-    source.add_argument("--as", dest="kind", choices=get_args(Kind), help="what the file holds")
+    source.add_argument("--as", dest="kind", choices=kinds, help="what the file holds")
     source.add_argument("--variable", metavar="NAME", help="which of the file's arrays, or OpenEXR layers")
     source.add_argument("--phase", type=Path, metavar="FILE", help="a phase, for which the first file is the amplitude")
     source.add_argument("--phase-variable", metavar="NAME")

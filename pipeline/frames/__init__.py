@@ -6,8 +6,10 @@ from holoserve.pipeline.frames.field import FieldFrame
 from holoserve.pipeline.frames.frame import Frame, Hologram, Options, Reception, Scene, Stream
 from holoserve.pipeline.frames.holograms import LevelsFrame, PhaseFrame
 from holoserve.pipeline.frames.picture import PictureFrame
+from holoserve.pipeline.frames.spots import SpotsFrame
 from holoserve.protocol.arrays import check_dtype, dtype_name
 from holoserve.protocol.messages import Kind
+from holoserve.protocol.spots import spot_table
 
 __all__ = ["Frame", "Hologram", "Options", "Reception", "Scene", "Stream", "admit"]
 
@@ -16,11 +18,14 @@ KINDS: dict[Kind, type[Frame]] = {
     "image": PictureFrame,
     "phase": PhaseFrame,
     "levels": LevelsFrame,
+    "spots": SpotsFrame,
 }
 
 
 def admit(kind: Kind, values: Any, options: Options, reception: Reception) -> Frame:
     """Shapes are checked before anything is copied, and values on the device. `Frame.confirm` finishes the job."""
+    if kind == "spots":
+        values = spot_table(values, options.power, options.focus_dioptres)
     source = reception.source(values, kind)
     check_dtype(kind, dtype_name(source))
     options.check(kind, reception.encoder.far_field)

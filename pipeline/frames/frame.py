@@ -1,24 +1,30 @@
 """What all kinds of input have in common."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
 from holoserve.models.encoder import Encoder, Laser, Target
 from holoserve.models.exposure import SmoothExposure
 from holoserve.models.kernels.definitions import Kernels
+from holoserve.models.spot_trail import SpotTrail
+from holoserve.models.spots import SpotSolver
 from holoserve.optics.depth import SteadyLayers
 from holoserve.pipeline.rig import Rig
+from holoserve.pipeline.sections import Pattern
 from holoserve.protocol.arrays import as_array, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, Kind
+from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, Kind, SpotUnit
 
 # Squares of amplitudes and of their ratios must fit in single precision.
 LEAST_AMPLITUDE, MOST_AMPLITUDE = 1e-15, 1e15
@@ -34,6 +40,11 @@ class Options:
     depth_dioptres: Any = None
     bottom_up: bool = False
     steer: bool = True
+    power: Any = None
+    focus_dioptres: Any = None
+    laser: int | None = None
+    unit: SpotUnit = "deg"
+    pattern: dict[str, Any] | None = None
 
     @property
     def scale(self) -> FullScale | None:
@@ -44,7 +55,13 @@ class Options:
     def check(self, kind: Kind, far_field: bool) -> None:
         scale = self.scale
         placed = [place is not None for place in (self.distance_mm, self.depth_mm, self.depth_dioptres)]
-        if (any(placed) or self.bottom_up) and kind != "image":
+        of_spots = [name for name in ("power", "focus_dioptres", "laser", "pattern") if getattr(self, name) is not None]
+        of_spots += ["unit"] * (self.unit != "deg")
+        if of_spots and kind != "spots":
+            fault = f"Only spots take {of_spots[0]}. Leave it out for the kind '{kind}'."
+        elif self.unit not in ("deg", "camera_px"):
+            fault = f'unit is {self.unit!r}. Give "deg" or "camera_px".'
+        elif (any(placed) or self.bottom_up) and kind != "image":
             fault = f"Only a picture has a distance, a depth map or bottom_up. Leave it out for the kind '{kind}'."
         elif not self.steer and kind != "phase":
             fault = f"Only a phase can go without the rig's steering. Leave out steer for the kind '{kind}'."
@@ -56,7 +73,7 @@ class Options:
             fault = "Give a distance or one depth map, not both."
         elif not abs(self.distance_mm or 0) <= MAX_DISTANCE_MM:
             fault = f"distance_mm is {self.distance_mm}. Keep it within {MAX_DISTANCE_MM} mm of the panel."
-        elif scale is not None and kind in ("phase", "levels"):
+        elif scale is not None and kind in ("phase", "levels", "spots"):
             fault = f"The kind '{kind}' has no brightness to set. Leave out full_scale."
         elif scale not in (None, "auto", "smooth") and (
             isinstance(scale, str) or not LEAST_AMPLITUDE <= (scale or 0) <= MOST_AMPLITUDE
@@ -76,6 +93,11 @@ class Reception:
     encoder: Encoder
     lasers: Sequence[Laser]
     black: Callable[[], Tensor]  # (C, H, W) levels
+    spot_patterns: LRUCache[tuple[Pattern, int], Tensor] = field(default_factory=lambda: LRUCache(3))
+
+    @cached_property
+    def spot_solvers(self) -> list[SpotSolver]:
+        return [SpotSolver(self.kernels, laser) for laser in self.lasers]
 
     def source(self, values: Any, kind: Kind) -> Source:
         if isinstance(values, Tensor) and values.is_cuda and self.kernels.device.type == "cuda":
@@ -104,6 +126,11 @@ class Stream:
 
     exposure: SmoothExposure = field(default_factory=SmoothExposure)
     layers: SteadyLayers = field(default_factory=SteadyLayers)
+    spots: SpotTrail = field(default_factory=SpotTrail)
+
+    def branch(self) -> "Stream":
+        """A new one, whose spots go on from this one's."""
+        return Stream(spots=copy.copy(self.spots))
 
 
 @dataclass(frozen=True)
@@ -118,6 +145,10 @@ class Frame(ABC):
 
     def confirm(self) -> None:  # noqa: B027
         """Finish any check whose result the host had to wait for."""
+
+    def prediction(self, stream: Stream) -> dict[str, float]:
+        """What its receipt says of its light, just after it was made into levels in this stream."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -135,7 +166,7 @@ class Hologram(Frame):
     """It needs no encoder."""
 
     @abstractmethod
-    def store(self, reception: Reception, levels: Tensor, fault: Tensor) -> None:
+    def store(self, reception: Reception, stream: Stream, levels: Tensor, fault: Tensor) -> None:
         """Fill (C, H, W) levels."""
 
 

@@ -1,6 +1,7 @@
 """Holograms that a client has made: a phase to calibrate, or levels to show as they are."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,16 @@ import torch
 from torch import Tensor
 
 from holoserve.optics.levels import Output
-from holoserve.pipeline.frames.frame import Hologram, Options, Reception, Source, finite_range, flip_
+from holoserve.pipeline.frames.frame import Hologram, Options, Reception, Source, Stream, finite_range, flip_
 from holoserve.protocol.arrays import check_phase, dtype_name
 from holoserve.protocol.errors import HoloserveError
+
+
+def finish_(levels: Tensor, lit: Sequence[int], reception: Reception) -> None:
+    """Turn these lasers' planes to how the signal lies, and give the others black."""
+    flip_(levels, reception.rig)
+    for index in set(range(len(levels))).difference(lit):
+        levels[index] = reception.black()[index]
 
 
 @dataclass(frozen=True)
@@ -25,15 +33,13 @@ class PhaseFrame(Hologram):
         check_phase(largest, dtype_name(radians), reception.rig.level_count)
         return cls(radians, options.steer)
 
-    def store(self, reception: Reception, levels: Tensor, fault: Tensor) -> None:
+    def store(self, reception: Reception, stream: Stream, levels: Tensor, fault: Tensor) -> None:
         rig = reception.rig
         for index in rig.lit_lasers:
             laser = reception.lasers[index]
             out = Output(levels[index], laser.quantiser if self.steer else laser.unsteered, fault)
             reception.kernels.far_field.store_radians(self.array[index], out)
-        flip_(levels, rig)
-        for index in set(range(len(levels))).difference(rig.lit_lasers):
-            levels[index] = reception.black()[index]
+        finish_(levels, rig.lit_lasers, reception)
 
 
 class LevelsFrame(Hologram):
@@ -51,5 +57,5 @@ class LevelsFrame(Hologram):
                 raise HoloserveError("out_of_range", f"This panel's levels run from 0 to {top}, and some are higher.")
         return cls(levels)
 
-    def store(self, reception: Reception, levels: Tensor, fault: Tensor) -> None:
+    def store(self, reception: Reception, stream: Stream, levels: Tensor, fault: Tensor) -> None:
         levels.copy_(self.array)
