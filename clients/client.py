@@ -31,9 +31,11 @@ from holoserve.protocol.messages import (
     Playback,
     Receipt,
     Request,
+    SpotUnit,
     Wait,
     printable,
 )
+from holoserve.protocol.spots import spot_table
 
 SLOW_REQUESTS = (messages.Configure, messages.Save, messages.Calibration, messages.ShowPattern, messages.Played)
 
@@ -99,13 +101,40 @@ class Client:
         """Show grey levels bit for bit."""
         return self.show("levels", levels, wait=wait)
 
+    def show_spots(
+        self,
+        angles_deg: ArrayLike,
+        power: ArrayLike | None = None,
+        focus_dioptres: ArrayLike | None = None,
+        wait: Wait = "presented",
+        *,
+        laser: int | None = None,
+        unit: SpotUnit = "deg",
+        pattern: dict[str, Any] | None = None,
+    ) -> Receipt:
+        """Show spots in the far field. Each goes on from this client's last spot near it, so that it doesn't blink.
+
+        Args:
+            angles_deg: (N, 2) as x and y, which add to the rig's steering.
+            power: (N,), on any scale. It is what arrives. The default is the same for all.
+            focus_dioptres: (N,), as a lens at the panel's centre. A positive one converges.
+            wait: How far the frame gets before this returns.
+            laser: Which of three, from 0 for red. The others get black.
+            unit: With "camera_px", x and y are a column and a row of the camera that `calibrate mapping` measured.
+            pattern: One for every spot, such as {"name": "vortex", "charge": 2}.
+        """
+        options = {"power": power, "focus_dioptres": focus_dioptres, "laser": laser, "unit": unit, "pattern": pattern}
+        return self.show("spots", angles_deg, **options, wait=wait)
+
     def show(self, kind: Kind, array: ArrayLike, **options: Any) -> Receipt:
         """Show an array of any kind. It may be changed again as soon as this returns."""
-        with self._turn():
-            return msgspec.convert(self._sender.send(kind, array, client=self.name, **options), Receipt)
+        return msgspec.convert(self._send(kind, array, **options), Receipt)
 
     def show_pattern(self, name: str, wait: Wait = "presented", **settings: float) -> Receipt:
-        """Show an alignment pattern, with the keys of the rig's [idle]. "idle" is the rig's own."""
+        """Show an alignment pattern, with the keys of the rig's [idle]. "idle" is the rig's own.
+
+        Patterns of phase add up, as in "vortex+grating+lens".
+        """
         pattern = None if name == "idle" else plain({"name": name, **settings})
         return msgspec.convert(self._ask(messages.ShowPattern(v=VERSION, pattern=pattern, wait=wait)), Receipt)
 
@@ -152,8 +181,7 @@ class Client:
         """Have these encoded ahead for `play`, in place of any before them. Returns how many there are."""
         self._uploaded = count = 0
         for count, array in enumerate(arrays, start=1):
-            with self._turn():
-                self._sender.send(kind, array, sequence=count - 1, client=self.name, **options)
+            self._send(kind, array, sequence=count - 1, **options)
         self._uploaded = count
         return count
 
@@ -241,6 +269,12 @@ class Client:
                 yield
             finally:
                 self._in_call = False
+
+    def _send(self, kind: Kind, array: ArrayLike, **options: Any) -> dict[str, Any]:
+        if kind == "spots":
+            array = spot_table(array, options.pop("power", None), options.pop("focus_dioptres", None))
+        with self._turn():
+            return self._sender.send(kind, array, client=self.name, **options)
 
     def _at_once(self, request: messages.Blank) -> Receipt:
         """It takes no lock, so it is safe from any thread and from a signal handler."""

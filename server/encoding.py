@@ -81,5 +81,5 @@ class Encoding:
             cause = error if isinstance(error, HoloserveError) else f"{type(error).__name__}. See the server's log"
             self._frames.fail(entry, HoloserveError("failed", f"Frame {entry.frame} failed: {cause}."))
             return
-        self._frames.note(entry, {"queue": queue_ms, **rendered.timing_ms}, rendered.full_scale)
+        self._frames.note(entry, {"queue": queue_ms, **rendered.timing_ms}, rendered.full_scale, rendered.prediction)
         self._presenter.offer(Encoded(entry, cycle, job.pipeline, lambda: self._buffers.give_back(cycle.flatten())))

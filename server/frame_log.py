@@ -37,6 +37,7 @@ class Entry:
     arrival: Arrival
     state: State = "accepted"
     full_scale: float | None = None
+    prediction: dict[str, float] = field(default_factory=dict)
     timing_ms: dict[str, float] = field(default_factory=dict)
     error: HoloserveError | None = None
     settles_at: float | None = None
@@ -92,10 +93,12 @@ class FrameLog:
                 self._entries.popitem(last=False)
             return entry
 
-    def note(self, entry: Entry, timing_ms: dict[str, float], full_scale: float | None) -> None:
+    def note(
+        self, entry: Entry, timing_ms: dict[str, float], full_scale: float | None, prediction: dict[str, float]
+    ) -> None:
         with self._lock:
             entry.timing_ms |= timing_ms
-            entry.full_scale = full_scale
+            entry.full_scale, entry.prediction = full_scale, prediction
 
     def supersede(self, entry: Entry) -> None:
         self._finish(entry, "superseded")
@@ -153,7 +156,12 @@ class FrameLog:
                 state = "settled"
             timing_ms = {stage: round(elapsed_ms, 3) for stage, elapsed_ms in entry.timing_ms.items()}
         return Receipt(
-            frame=entry.frame, state=state, revision=entry.revision, full_scale=entry.full_scale, timing_ms=timing_ms
+            frame=entry.frame,
+            state=state,
+            revision=entry.revision,
+            full_scale=entry.full_scale,
+            timing_ms=timing_ms,
+            **entry.prediction,
         )
 
     def in_flight(self) -> list[Signal]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from holoserve.pipeline import Pipeline, Rig
+from holoserve.pipeline.frames import Stream
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import Playback
 from holoserve.server.queues import Signal
@@ -45,6 +46,7 @@ class Upload:
     """The frames of a sequence, encoded ahead."""
 
     pipeline: Pipeline  # the one that encoded them
+    stream: Stream = field(default_factory=Stream)  # its own, so that frames shown meanwhile don't come between
     cycles: list[Tensor] = field(default_factory=list)
     nbytes: int = 0  # with the frames that are still being encoded
     length: int = 0  # likewise

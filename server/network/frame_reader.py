@@ -18,6 +18,7 @@ from holoserve.server.network.shared_memory import Slot
 from holoserve.server.queues import Buffers, Signal
 
 STREAM_GAP_S = 30.0  # of silence, after which a "smooth" exposure starts afresh
+OPTIONS = "full_scale", "distance_mm", "bottom_up", "steer", "laser", "unit", "pattern"
 
 
 def _slot_named(session: Session, name: str) -> Slot:
@@ -40,19 +41,20 @@ class FrameReader:
         parts.clear()
         try:
             array, *depth = views(show, payload)
-            options = {name: getattr(show, name) for name in ("full_scale", "distance_mm", "bottom_up", "steer")}
+            options = {name: getattr(show, name) for name in OPTIONS}
             frame = pipeline.check(show.kind, array, **options, **{f"depth_{show.depth_unit}": one for one in depth})
         except Exception:
             release()
             raise
         if (now := time.perf_counter()) > session.shown_at + STREAM_GAP_S:
-            session.exposure = Stream()
+            session.exposure = Stream(spots=session.exposure.spots)  # traps may be held for any time
         session.shown_at = now
+        stream = session.upload.stream if session.upload and show.sequence is not None else session.exposure
         if not frame.array.is_cpu:
             release()  # it has been uploaded
-            return Job(frame, pipeline, session.exposure)
+            return Job(frame, pipeline, stream)
         # A client that gave up waiting may be writing to its shared array again.
-        return Job(frame, pipeline, session.exposure, release, lambda: not (slot and show.reuse and slot.released))
+        return Job(frame, pipeline, stream, release, lambda: not (slot and show.reuse and slot.released))
 
     def _payload(self, show: Show, slot: Slot | None, parts: list[memoryview]) -> tuple[Bytes, Callable[[], None]]:
         """The bytes, and the call that frees them."""

@@ -16,7 +16,6 @@ from msgspec.structs import asdict
 
 from holoserve.calibration.bench import Bench
 from holoserve.optics.levels import Levels
-from holoserve.pipeline.frames import Stream
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol import messages
 from holoserve.protocol.arrays import payload_bytes
@@ -206,6 +205,7 @@ class Operations:
             player.end()
         else:
             self._latest = Latest(None, "it is part of a sequence")
+            call.session.exposure = upload.stream.branch()
             self.presenter.offer(player)
         return Reply()
 
@@ -300,7 +300,7 @@ class Operations:
         session, show = call.session, call.request
         with self._builder.room(payload_bytes(show)):
             if show.sequence == 0:
-                session.upload, session.exposure = Upload(self.settings.pipeline), Stream()
+                session.upload = Upload(self.settings.pipeline, session.exposure.branch())
             if (upload := session.upload) is None or show.sequence != upload.length:
                 raise HoloserveError("bad_sequence", "A sequence's frames go in order, from 0, on one connection.")
             job = self._reader.job(session, show, call.parts, self.settings.pipeline)
