@@ -1,10 +1,12 @@
 """The commands that control or measure a running server."""
 
+import argparse
 from pathlib import Path
 
 from holoserve.cli.parser.common import Commands, connect, distance, laser, whole
 
-PATTERNS = ("grating", "lens", "vortex", "zernike", "dots", "ramp", "stripes", "f", "black", "idle")
+SHAPES = ("flat_top", "disc", "ring", "line")
+PATTERNS = ("grating", "lens", "vortex", "zernike", *SHAPES, "dots", "ramp", "stripes", "f", "black", "idle")
 PATTERN_OPTIONS = {  # each one's type, the patterns that have it, and its meaning
     "period_px": (float, ("grating", "stripes"), "default: 16"),
     "angle_deg": (float, ("grating",), "0, the default, sends the light right, and 90 down"),
@@ -14,6 +16,11 @@ PATTERN_OPTIONS = {  # each one's type, the patterns that have it, and its meani
     "radians": (float, ("zernike",), "RMS; default: 1"),
     "count": (int, ("dots",), "across the shorter side; default: 8"),
     "level": (int, ("stripes",), "which takes turns with level 0; default: 128"),
+    "size_deg": (float, SHAPES, "the width, diameter or length; default: 0.1"),
+    "height_deg": (float, ("flat_top",), "default: its width"),
+    "thickness_deg": (float, ("ring",), "default: as thin as can be"),
+    "turn_deg": (float, ("flat_top", "line"), "from the right towards down; default: 0"),
+    "beam_mm": (float, SHAPES, "the Gaussian beam's 1/e^2 diameter; default: the measured beam"),
 }
 PROCEDURES = {
     "settling": "measure the time until a frame's light is steady",
@@ -55,13 +62,25 @@ def _add_calibrate(commands: Commands) -> None:
     load.add_argument("--wavefront", type=Path, metavar="FILE", help="BMP, PNG, NPY or Santec's CSV")
 
 
-def add_commands(commands: Commands) -> None:
-    pattern = commands.add("remote:pattern", "show an alignment pattern on a running server", connect)
-    pattern.add_argument("name", type=str.lower, choices=PATTERNS)
+def pattern_names(text: str) -> str:
+    if stray := [name for name in text.lower().split("+") if name not in PATTERNS]:
+        raise argparse.ArgumentTypeError(f"{stray[0]!r} is not one of {', '.join(PATTERNS)}")
+    return text.lower()
+
+
+def add_pattern_options(parser: argparse._ActionsContainer, patterns: tuple[str, ...] = PATTERNS) -> None:
     for key, (convert, names, meaning) in PATTERN_OPTIONS.items():
-        pattern.add_argument(
-            f"--{key.replace('_', '-')}", type=convert, metavar="N", help=f"{', '.join(names)}: {meaning}"
-        )
+        if set(names) & set(patterns):
+            option = f"--{key.replace('_', '-')}"
+            parser.add_argument(option, type=convert, metavar="N", help=f"{', '.join(names)}: {meaning}")
+
+
+def add_commands(commands: Commands) -> None:
+    pattern = commands.add(
+        "patterns:pattern", "show an alignment pattern or a shaped beam on a running server", connect
+    )
+    pattern.add_argument("name", type=pattern_names, help=f"{', '.join(PATTERNS)}; phases add up, as in vortex+lens")
+    add_pattern_options(pattern)
     commands.add("remote:blank", "show black on a running server, until the next frame", connect)
     commands.add("remote:stop", "show black on a running server, and refuse all frames until `resume`", connect)
     commands.add("remote:resume", "take frames again after `stop`", connect)
