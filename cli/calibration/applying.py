@@ -48,8 +48,10 @@ def apply_record(client: Client, record: Record) -> None:
             case "model":
                 name = results.get("file", "the .npz file beside it")
                 raise HoloserveError("bad_request", f"That is only a model's report. Load {name}.")
-            case _:
-                raise HoloserveError("bad_request", "A mapping changes no setting. It is for your own scripts.")
+            case "mapping":
+                signs = [-1 if record.conditions.rig["slm"].get(key) else 1 for key in ("flip_x", "flip_y")]
+                matrix = np.multiply(results["px_per_deg"], signs).tolist()
+                entries["mapping"] = {"zero_order_px": results["zero_order_px"], "px_per_deg": matrix}
     except (KeyError, TypeError, ValueError) as error:
         raise HoloserveError("bad_calibration", f"The measurement's results are damaged ({error!r}).") from None
     origins = dict.fromkeys(slm | entries, msgspec.to_builtins(origin))

@@ -122,7 +122,7 @@ def calibrate(options: Namespace) -> None:
         print(f"Wrote {path} and {plot_path}.")
         if measured:
             apply_model(client, measured)
-        elif options.procedure != "mapping":
+        else:
             apply_record(client, Record.read(path))
 
 

@@ -3,7 +3,7 @@
 import argparse
 from importlib.metadata import version
 
-from holoserve.cli.parser import bench, remote, sending, serving, studying
+from holoserve.cli.parser import bench, remote, sending, serving, spots, studying
 from holoserve.cli.parser.common import Commands
 
 
@@ -11,6 +11,6 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("holoserve", description="A display server for phase-only light modulators.")
     parser.add_argument("--version", action="version", version=version("holoserve"))
     commands = Commands(parser)
-    for group in (serving, sending, remote, studying, bench):
+    for group in (serving, sending, spots, remote, studying, bench):
         group.add_commands(commands)
     return parser
