@@ -41,6 +41,12 @@ int main(int, char** arguments) {
   } catch (const holoserve::Error& error) {
     std::cout << error.code << ": " << error.what() << "\n";
   }
+  holoserve::SpotOptions green;
+  green.laser = 1;
+  green.pattern = R"({"name": "vortex"})";
+  const auto spots = slm.show_spots({{0.3, -0.1}, {0.2, 0.4, 2}, {-0.5, 0, 1, 1.5}}, green);
+  std::cout << (spots.spread.value() < 0.01 && spots.efficiency.value() > 0.5 ? "even" : "uneven") << "\n";
+  keep("spots");
   std::cout << slm.show_levels(load<std::uint8_t>("levels", shape.size()).data(), shape).frame << "\n";
   keep("levels");
   std::cout << slm.stop().state << "\n";

@@ -18,10 +18,12 @@ from holoserve.protocol.keys import ServerKey
 from holoserve.server.network.access import Access
 
 SHAPE = (3, 640, 640)  # square, so that a transpose raises no error, and over one part
+SPOT_OPTIONS = {"power": [1, 2, 1], "focus_dioptres": [0, 0, 1.5], "laser": 1, "pattern": {"name": "vortex"}}
 INPUTS = {
     "field": (field_of(scene(640, 640)), {"full_scale": 0.9}),
     "image": (scene(33, 21), {"depth_mm": np.add.outer(np.arange(33) // 11, np.arange(21) // 7 * 3).astype("f4")}),
     "phase": (random_levels(SHAPE, 1) * np.float32(0.1), {}),
+    "spots": (np.array([[0.3, -0.1], [0.2, 0.4], [-0.5, 0]]), SPOT_OPTIONS),
     "levels": (random_levels(SHAPE), {}),
 }
 
@@ -60,7 +62,7 @@ def test_the_cpp_header_and_its_example(served, tmp_path):
         said = output_of(tmp_path / "checks", address, silent, keyed, keys / "client.key", mapped, cwd=tmp_path)
         assert not client.snapshot().any()
     state, error, *others = said.splitlines()
-    assert [state, *others] == ["settled", "4", "presented", "stopped", "presented", "timeout"]
+    assert [state, *others] == ["settled", "even", "5", "presented", "stopped", "presented", "timeout"]
     assert error.startswith("wrong_shape: The field has")
     for kind, levels in expected.items():
         assert (np.fromfile(tmp_path / f"{kind}.out", np.uint8).reshape(SHAPE) == levels).all(), kind
@@ -75,7 +77,9 @@ def test_the_cpp_header_and_its_example(served, tmp_path):
 def test_the_matlab_client_in_octave(served, tmp_path):
     need("octave-cli")
     address, silent, expected = served
-    arrays = {kind: array if kind == "image" else np.moveaxis(array, 0, -1) for kind, (array, _) in INPUTS.items()}
+    arrays = {
+        kind: array if kind in ("image", "spots") else np.moveaxis(array, 0, -1) for kind, (array, _) in INPUTS.items()
+    }
     scipy.io.savemat(tmp_path / "in.mat", arrays | INPUTS["image"][1])
     (example,) = code_blocks("docs/clients.md", "matlab")
     (tmp_path / "checks.m").write_text(f"""
@@ -86,6 +90,10 @@ def test_the_matlab_client_in_octave(served, tmp_path):
         disp(slm.show_field(double(in.field), 'full_scale', 0.9, 'wait', 'settled').state); out.field = slm.snapshot();
         slm.show_image(in.image, 'depth_mm', in.depth_mm); out.image = slm.snapshot();
         slm.show_phase(in.phase); out.phase = slm.snapshot();
+        shown = slm.show_spots(in.spots, 'power', [1 2 1], 'focus_dioptres', [0; 0; 1.5], 'laser', 1, ...
+            'pattern', struct('name', 'vortex'));
+        out.spots = slm.snapshot(); disp(shown.spread < 0.01 && slm.show_spots([0.1 0.2], 'laser', 0).efficiency > 0.9);
+        try, slm.show_spots(in.spots, 'power', [1 2]); catch cause, disp(cause.identifier); end
         try, slm.show_field(in.field(2:end, :, :)); catch cause, disp(cause.identifier); end
         try, slm.show_field(in.field, 'full_scale', NaN); catch cause, disp(cause.identifier); end
         slm.stop(); try, slm.show_levels(in.levels); catch cause, disp(cause.identifier); end; slm.resume();
@@ -95,8 +103,8 @@ def test_the_matlab_client_in_octave(served, tmp_path):
         save('-v7', 'out.mat', '-struct', 'out'); field = in.field; save('-v7', 'field.mat', 'field');
     """)
     lines = output_of("octave-cli", "--norc", "checks.m", cwd=tmp_path).split()
-    errors = [f"holoserve:{code}" for code in ("wrong_shape", "not_finite", "stopped")]
-    assert lines == ["presented", "settled", *errors, "2", "holoserve:timeout"]
+    errors = [f"holoserve:{code}" for code in ("wrong_shape", "wrong_shape", "not_finite", "stopped")]
+    assert lines == ["presented", "settled", "1", *errors, "2", "holoserve:timeout"]
     for kind, levels in expected.items():
         assert (np.moveaxis(scipy.io.loadmat(tmp_path / "out.mat")[kind], -1, 0) == levels).all(), kind
     with Client(address) as client:  # and a file that Octave itself wrote

@@ -59,6 +59,20 @@ struct Options {
 struct Receipt {
   long long frame;
   std::string state;
+  std::optional<double> spread, efficiency;  // predicted for spots
+};
+
+struct Spot {
+  double x_deg, y_deg;  // or with `camera_px`, a column and a row
+  double power = 1;
+  double focus_dioptres = 0;
+};
+
+struct SpotOptions {
+  Wait wait = Wait::presented;
+  std::optional<int> laser;  // which of three, from 0 for red
+  bool camera_px = false;
+  std::string pattern;  // for every spot, as JSON: {"name": "vortex", "charge": 2}
 };
 
 namespace detail {
@@ -98,6 +112,13 @@ inline std::string number(double value) {
   out.precision(17);
   out << value;
   return out.str();
+}
+
+inline std::optional<double> optional_number(std::string_view json) {
+  std::istringstream in{std::string(json)};
+  in.imbue(std::locale::classic());
+  double value;
+  return in >> value ? std::optional(value) : std::nullopt;
 }
 
 inline Shape shape(std::string_view list) {
@@ -211,6 +232,19 @@ class Client {
     return show("image", "uint8", pixels, shape, options);
   }
 
+  // Each goes on from this client's last spot near it, so that it doesn't blink.
+  Receipt show_spots(const std::vector<Spot>& spots, const SpotOptions& options = {}) {
+    static_assert(sizeof(Spot) == 4 * sizeof(double));
+    if (spots.empty()) throw Error("wrong_shape", "There are no spots. To show no light, call blank.");
+    std::string members = R"("kind":"spots","dtype":"float64","wait":")" + wait_name(options.wait) +
+                          R"(","shape":[)" + std::to_string(spots.size()) + ",4]";
+    if (options.laser) members += R"(,"laser":)" + std::to_string(*options.laser);
+    if (options.camera_px) members += R"(,"unit":"camera_px")";
+    if (!options.pattern.empty()) members += R"(,"pattern":)" + options.pattern;
+    transport_ = Transport::socket;
+    return shown(exchange("show", members, {zmq::buffer(spots)}));
+  }
+
   Receipt blank() { return receipt(request("blank")); }
   // Black, and every frame from anyone is refused until `resume`. Any thread may call it at any time.
   Receipt stop() const {
@@ -240,17 +274,30 @@ class Client {
   static const char* level_name(const std::uint8_t*) { return "uint8"; }
   static const char* level_name(const std::uint16_t*) { return "uint16"; }
 
+  static std::string wait_name(Wait wait) {
+    const char* names[] = {"accepted", "presented", "settled"};
+    return names[static_cast<int>(wait)];
+  }
+
   static Receipt receipt(const std::string& reply) {
-    return {std::stoll(std::string(detail::member(reply, "frame"))), detail::text(detail::member(reply, "state"))};
+    return {std::stoll(std::string(detail::member(reply, "frame"))), detail::text(detail::member(reply, "state")),
+            detail::optional_number(detail::member(reply, "spread")),
+            detail::optional_number(detail::member(reply, "efficiency"))};
+  }
+
+  // A refusal takes no slot, so only a frame's receipt changes which are busy.
+  Receipt shown(const std::string& reply) {
+    const auto busy = detail::member(reply, "busy_slots");
+    for (auto& one : slots_) one.busy = busy.find(one.name) != busy.npos;
+    return receipt(reply);
   }
 
   template <typename Value>
   Receipt show(const std::string& kind, const char* dtype, const Value* values, Shape shape, const Options& options) {
-    const char* waits[] = {"accepted", "presented", "settled"};
     const auto channels = std::to_string(shape.channels);
     const auto plane = std::to_string(shape.rows) + "," + std::to_string(shape.columns);
     std::string members = R"("kind":")" + kind + R"(","dtype":")" + dtype + R"(","wait":")" +
-                          waits[static_cast<int>(options.wait)] + R"(","shape":[)" +
+                          wait_name(options.wait) + R"(","shape":[)" +
                           (kind == "image" ? plane + "," + channels : channels + "," + plane) + "]";
     if (options.smooth && options.full_scale) throw Error("bad_request", "Give full_scale or smooth, not both.");
     if (options.smooth) members += R"(,"full_scale":"smooth")";
@@ -268,27 +315,23 @@ class Client {
     for (auto rest : arrays)
       for (; rest.size(); rest += part_bytes) parts.emplace_back(rest.data(), (std::min)(rest.size(), part_bytes));
     try {
-      return receipt(send_frame(members, parts));
+      return send_frame(members, parts);
     } catch (const Error& error) {
       if (error.code != "unknown_slot") throw;
     }
     slots_.clear();  // the server has restarted, or the connection was made anew
     request("release");
-    return receipt(send_frame(members, parts));
+    return send_frame(members, parts);
   }
 
-  std::string send_frame(const std::string& members, const Parts& parts) {
+  Receipt send_frame(const std::string& members, const Parts& parts) {
     std::size_t bytes = 0;
     for (const auto& part : parts) bytes += part.size();
     detail::Slot* const slot = shared_memory_ && bytes >= least_shared_bytes ? free_slot(bytes) : nullptr;
     transport_ = slot ? Transport::shared_memory : Transport::socket;
     if (slot) slot->fill(parts);
-    const auto reply =
-        slot ? request("show", members + R"(,"slot":")" + slot->name + "\"") : exchange("show", members, parts);
-    // A refusal takes no slot, so only a receipt changes which are busy.
-    const auto busy = detail::member(reply, "busy_slots");
-    for (auto& one : slots_) one.busy = busy.find(one.name) != busy.npos;
-    return reply;
+    return shown(slot ? request("show", members + R"(,"slot":")" + slot->name + "\"")
+                      : exchange("show", members, parts));
   }
 
   // A slot that the server is not reading, or null when this frame must travel in the message.

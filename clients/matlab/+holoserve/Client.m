@@ -36,6 +36,27 @@ classdef Client < handle
             receipt = self.show('levels', dtype, planar_shape(levels), by_planes(levels, @bytes_of), varargin);
         end
 
+        function receipt = show_spots(self, angles_deg, varargin)
+            % N x 2, as x and y. 'power' and 'focus_dioptres' take one number, or one for each spot.
+            if ~isnumeric(angles_deg) || ~isreal(angles_deg) || ~ismatrix(angles_deg) || size(angles_deg, 2) ~= 2 ...
+                    || isempty(angles_deg)
+                error('holoserve:wrong_shape', 'Give N x 2 real numbers, with a row of x and y for each spot.');
+            end
+            options = as_struct(varargin);
+            spots = [full(double(angles_deg)), repmat([1 0], size(angles_deg, 1), 1)];
+            names = {'power', 'focus_dioptres'};
+            for column = find(isfield(options, names))
+                values = options.(names{column});
+                if ~isreal(values) || ischar(values) || ~isvector(values) || ~any(numel(values) == [1, size(spots, 1)])
+                    error('holoserve:wrong_shape', 'Give %s one real number for each spot.', names{column});
+                end
+                spots(:, 2 + column) = full(double(values(:)));
+                options = rmfield(options, names{column});
+            end
+            pairs = reshape([fieldnames(options), struct2cell(options)].', 1, []);
+            receipt = self.show('spots', 'float64', size(spots), {bytes_of(spots.')}, pairs);
+        end
+
         function receipt = blank(self)
             receipt = self.request('blank');
         end
