@@ -16,9 +16,11 @@ from holoserve.models.kernels.definitions import Kernels
 from holoserve.models.spare_light import Carrier
 from holoserve.models.spot_trail import Footprint, Prediction, SpotTrail, Start, in_spot_widths
 from holoserve.optics.beam import phasors
+from holoserve.optics.fourier import fresh_field
 from holoserve.optics.levels import Output, Quantiser
 from holoserve.optics.panel_model import PanelModel
-from holoserve.optics.spot_waves import Numbers, SpotWaves, unmodelled_envelope
+from holoserve.optics.plane_waves import PlaneWaves
+from holoserve.optics.spot_waves import Numbers, SpotWaves, distinct, unmodelled_envelope
 from holoserve.protocol.errors import HoloserveError
 
 # The spreads at which the weighting ends: for new spots, for those that move, and for those that stay.
@@ -30,8 +32,10 @@ WEIGHT_ROUNDS = 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 8
 LEAST_GAIN = 0.003  # in efficiency, for which the search for phases goes on
 MOMENTUM = 0.8  # of the phases in that search
 SEARCH_SIDE = 256  # rows, and columns, that it looks at, at least
+WIDEST_SEARCHED = 2000  # of a product, which past that takes seconds to gain a few percent
 REMEMBERED_STEPS = 5
 MOST_OVERLAPS = 400  # spots, for which they are worked out
+WIDEST_IN_PLANE = 200  # of a product. Past that, an FFT is faster
 DAMPING = 0.1  # keeps the weights of spots that nearly coincide in bounds
 WIDEST_READ_WHOLE = 48  # of a moving frame's product. A wider one is judged from some of its rows
 JUDGED_ROWS = 1 / 4
@@ -46,7 +50,7 @@ class Spots(NamedTuple):
 
 @dataclass(frozen=True)
 class _Problem:
-    waves: SpotWaves
+    waves: SpotWaves | PlaneWaves
     wanted: Tensor  # (N,) amplitudes of unit norm, before any envelope that the panel's model lacks
     envelope: Tensor  # (N,) that envelope, in power
     pattern: Tensor | None  # (H, W) phasors that every spot gets
@@ -96,8 +100,9 @@ def _judged(problem: _Problem, light: Tensor, arriving: Tensor) -> tuple[Predict
     """From two samples of the rows. Their difference gives the sampling's own error, which is returned too."""
     rows = _scattered(len(light), 2 * math.ceil(len(light) * JUDGED_ROWS / 2), light.device).view(-1, 2).T.flatten()
     waves, distortion = problem.waves, _phase_only_(light.index_select(0, rows), SPECKLE_GAIN)
+    assert isinstance(waves, SpotWaves)
     parts = zip(rows.chunk(2), distortion.chunk(2), strict=True)
-    halves = [SPECKLE_GAIN * arriving + waves.at(half).amplitudes(own) for half, own in parts]
+    halves = [SPECKLE_GAIN * arriving + waves.sampled(half).amplitudes(own) for half, own in parts]
     first, second = (_errors(half, problem.wanted) for half in halves)
     doubt = _rms(first - second) * (math.sqrt(1 - JUDGED_ROWS) / 2)
     _, spread, efficiency, noise = torch.cat([_scores((halves[0] + halves[1]) / 2, problem), doubt[None]]).tolist()
@@ -108,19 +113,25 @@ def _search_phases(problem: _Problem, weights: Tensor, free: Tensor) -> Tensor:
     """Weighted Gerchberg-Saxton on some of the pixels, for phases that leave the least light in ghosts."""
     waves, wanted, weights = problem.waves, problem.wanted, _unit(weights)
     count = max(SEARCH_SIDE, round(8 * math.sqrt(len(wanted))))
-    some = waves.at(*(_scattered(length, count, wanted.device) for length in waves.shape))
-    held, sizes = weights.sgn(), weights.abs()
+    if waves.width <= WIDEST_SEARCHED:
+        some: SpotWaves | PlaneWaves = waves.sampled(*(_scattered(one, count, wanted.device) for one in waves.shape))
+    elif isinstance(some := waves, SpotWaves):
+        return weights
+    light = fresh_field(some.shape, wanted.device)
+    held, sizes, first_sizes = weights.sgn(), weights.abs(), weights.abs()
+    seeming_gain = 0.5 * len(wanted) / math.prod(some.shape)  # from fitting these pixels, and no others
     for steps in PHASE_ROUNDS:
         efficiencies = []
         for _ in range(steps):
             # Only the distortion is sampled. The waves themselves would leak into each other on so few pixels.
-            arrived = SPECKLE_GAIN * weights + some.amplitudes(_phase_only_(some.light(weights), SPECKLE_GAIN))
+            arrived = SPECKLE_GAIN * weights + some.amplitudes(_phase_only_(some.light(weights, light), SPECKLE_GAIN))
             efficiencies.append((arrived.abs() * wanted).sum().square())
             sizes = _unit(sizes * (wanted / _unit(arrived).abs().clamp(min=1e-12)).clamp(0.5, 2).sqrt())
             ahead = arrived.sgn() + MOMENTUM * (arrived.sgn() - weights.sgn())
             weights = sizes * torch.where(free, ahead.sgn(), held)
-        if float(efficiencies[-1] - efficiencies[0]) < LEAST_GAIN:
-            break
+        if float(efficiencies[-1] - efficiencies[0]) < LEAST_GAIN + seeming_gain * (first := steps == PHASE_ROUNDS[0]):
+            # Scattered spots have no ghosts to speak of, and their sizes have learnt only the sampling's noise.
+            return first_sizes * weights.sgn() if first else weights
     return weights
 
 
@@ -198,7 +209,8 @@ class SpotSolver:
         problem, wanted = self._posed(spots, pattern)
         places, waves = in_spot_widths(panel.shape, spots.tilts, spots.bends), problem.waves
         start = trail.start(panel.beam.wavelength_nm, places, wanted)
-        overlaps = _Overlaps(waves.overlaps(self._beam) if len(wanted) <= MOST_OVERLAPS else None)
+        few = len(wanted) <= MOST_OVERLAPS
+        overlaps = _Overlaps(waves.overlaps(self._beam) if few and isinstance(waves, SpotWaves) else None)
         weights, arriving = torch.from_numpy(start.weights).to(device, torch.complex64)
         if start.kept.mean() < 1 - FEW:
             free = torch.from_numpy(~start.kept).to(device)
@@ -223,9 +235,13 @@ class SpotSolver:
         envelope = unmodelled_envelope(panel.crosstalk, tilts)
         wanted = np.sqrt((sent := spots.powers / envelope) / sent.sum())
         on_device = torch.from_numpy(np.stack([wanted, envelope])).float().to(device)
-        return _Problem(
-            SpotWaves.of(panel.shape, tilts, spots.bends, device), on_device[0], on_device[1], pattern
-        ), wanted
+        many = (
+            len(tilts) > MOST_OVERLAPS and min(len(distinct(one, spots.bends)[0]) for one in tilts.T) > WIDEST_IN_PLANE
+        )
+        waves = (PlaneWaves if many and not np.ptp(spots.bends) else SpotWaves.of)(
+            panel.shape, tilts, spots.bends, device
+        )
+        return _Problem(waves, on_device[0], on_device[1], pattern), wanted
 
     def _store(self, light: Tensor, problem: _Problem, out: Output) -> None:
         light = light if problem.pattern is None else light.mul_(problem.pattern)

@@ -17,15 +17,20 @@ WAVES_AT_ONCE = 512  # their phases are worked out in double precision, which wo
 Numbers = NDArray[np.float64]
 
 
-def waves_along(length: int, tilts: Numbers, bends: Numbers, device: torch.device) -> Tensor:
-    """(n, length) phasors of tilt x - bend x^2 turns, where x is in pixels from the centre."""
-    x = torch.arange(length, dtype=torch.float64, device=device) - (length - 1) / 2
+def waves_along(x: Tensor, tilts: Numbers, bends: Numbers) -> Tensor:
+    """(n, len(x)) phasors of tilt x - bend x^2 turns, where x is in pixels from the centre."""
+    length, device = len(x), x.device
     terms, powers = torch.from_numpy(np.stack([tilts, -bends], 1)).to(device), torch.stack([x, x * x])
     waves = torch.empty((len(terms), length), dtype=torch.complex64, device=device)
     for part, out in zip(terms.split(WAVES_AT_ONCE), waves.split(WAVES_AT_ONCE), strict=True):
         radians = (part @ powers).frac_().float().mul_(math.tau)
         torch.complex(radians.cos(), radians.sin(), out=out)
     return waves
+
+
+def distinct(tilts: Numbers, bends: Numbers) -> tuple[NDArray[np.complex128], NDArray[np.intp]]:
+    """The different waves along one axis, as tilt + i bend, and which of them each spot has."""
+    return np.unique(np.asarray(tilts.round(12) + 1j * bends, np.complex128), return_inverse=True)
 
 
 def unmodelled_envelope(crosstalk: Crosstalk | None, tilts: Numbers) -> Numbers:
@@ -53,17 +58,26 @@ class SpotWaves:
     shared: tuple[Tensor, Tensor] | None  # each spot's wave of each. None if every spot has its own
 
     @classmethod
-    def of(cls, shape: Shape, tilts: Numbers, bends: Numbers, device: torch.device) -> Self:
-        """For (N, 2) cycles a pixel, down and across, and (N,) lenses in turns a pixel squared."""
-        (down, rows), (across, columns) = (
-            np.unique(one.round(12) + 1j * bends, return_inverse=True) for one in tilts.T
-        )
-        if min(len(down), len(across)) * (1 + max(len(down), len(across)) / min(shape)) >= len(tilts):
-            own = [waves_along(length, cycles, bends, device) for length, cycles in zip(shape, tilts.T, strict=True)]
-            return cls(own[0], own[1], None)
+    def of(
+        cls,
+        shape: Shape,
+        tilts: Numbers,
+        bends: Numbers,
+        device: torch.device,
+        pixels: tuple[Tensor, Tensor] | None = None,
+    ) -> Self:
+        """For (N, 2) cycles a pixel, down and across, and (N,) lenses in turns a pixel squared.
+
+        `pixels` are the only rows and columns that it is to cover.
+        """
+        lines = pixels or [torch.arange(length, device=device) for length in shape]
+        y, x = (own.double() - (length - 1) / 2 for own, length in zip(lines, shape, strict=True))
+        (down, rows), (across, columns) = (distinct(one, bends) for one in tilts.T)
+        if min(len(down), len(across)) * (1 + max(len(down), len(across)) / min(len(y), len(x))) >= len(tilts):
+            return cls(waves_along(y, tilts[:, 0], bends), waves_along(x, tilts[:, 1], bends), None)
         return cls(
-            waves_along(shape[0], down.real, down.imag, device),
-            waves_along(shape[1], across.real, across.imag, device),
+            waves_along(y, down.real, down.imag),
+            waves_along(x, across.real, across.imag),
             (torch.from_numpy(rows).to(device), torch.from_numpy(columns).to(device)),
         )
 
@@ -76,7 +90,7 @@ class SpotWaves:
         """Of the product, which sets its cost."""
         return min(len(self.down), len(self.across))
 
-    def at(self, rows: Tensor, columns: Tensor | None = None) -> Self:
+    def sampled(self, rows: Tensor, columns: Tensor | None = None) -> Self:
         """On only these pixels."""
         across = self.across if columns is None else self.across.index_select(1, columns)
         return replace(self, down=self.down.index_select(1, rows), across=across)

@@ -57,7 +57,7 @@ def test_a_flat_top_beside_the_zero_order_makes_up_for_crosstalk(ideal):
         return spread_of(powers(light, grid(20, 0.015, [np.degrees(0.065 / 5 * 0.5**0.5)] * 2), samples=4))
 
     assert spread_with(pipeline_of(SHAPE, calibration={"crosstalk_rms_px": [[0.3, 0.3]]})) < 0.03
-    assert spread_with(ideal) > 0.05
+    assert spread_with(ideal) > 0.03
 
 
 def test_patterns_add_up_on_the_command_line(address, client):

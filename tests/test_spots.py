@@ -4,11 +4,13 @@ import time
 
 import numpy as np
 import pytest
-from helpers import ask, dealer, pipeline_of, refused, serving
+from helpers import ask, dealer, pipeline_of, refused, rig_of, serving
 from physics import light_of
 from spot_light import amplitudes, cloud, far_picture, grid, powers, spread_of, with_crosstalk
+from test_backends import OnProbation
 
 from holoserve.clients import Client
+from holoserve.models.kernels.definitions import FarField
 from holoserve.pipeline import Pipeline
 from holoserve.pipeline.frames import Stream
 from holoserve.pipeline.sections import Pattern
@@ -46,7 +48,13 @@ CASES = {  # with the least efficiency before the pixel's envelope. Random phase
     "a grid about the axis": (grid(5, 0.1), 1, 0, 0.88),
     "two layers": (np.tile(grid(4, 0.15), (2, 1)), 1, np.repeat([-3, 3], 16), 0.8),
     "steep": (grid(4, 1.15), 1, 0, 0.8),
-    "too many for overlaps": (grid(24, 0.05) + np.random.default_rng(0).normal(0, 0.003, (576, 2)), 1, 0, 0.77),
+    "too many for a product": (grid(22, 0.06) + np.random.default_rng(1).normal(0, 0.004, (484, 2)), 1, 2, 0.77),
+    "too many for overlaps": (
+        grid(24, 0.05) + np.random.default_rng(0).normal(0, 0.003, (576, 2)),
+        1,
+        np.arange(576) % 2,
+        0.77,
+    ),
 }
 
 
@@ -74,8 +82,9 @@ def test_a_power_of_zero_keeps_a_hole_in_a_grid_dark(ideal):
     assert arrived[power == 0].max() < 0.006 * arrived.max() and spread_of(arrived[power > 0]) < 0.007
 
 
-def test_ten_thousand_spots():
-    angles = grid(100, 0.0247, (0.004, 0.003))
+@pytest.mark.parametrize("jitter_deg", [0, 0.002])
+def test_ten_thousand_spots(jitter_deg):
+    angles = grid(100, 0.0247, (0.004, 0.003)) + np.random.default_rng(0).uniform(-jitter_deg, jitter_deg, (10_000, 2))
     arrived = powers(light_for(pipeline_of((1, 384, 512)), angles), angles[::7])
     assert spread_of(arrived) < 0.01 and arrived.mean() > 0.6e-4
 
@@ -173,6 +182,17 @@ def test_a_vortex_on_every_spot(calibration):
     for x_deg, y_deg in angles:
         ring = far_picture(light, *(np.linspace(-0.05, 0.05, 21) + centre for centre in (x_deg, y_deg)))
         assert ring[10, 10] < 0.5 * ring.max() and ring.sum() > 0.12
+
+
+def test_the_probe_refuses_a_backend_whose_spots_are_not_what_their_receipt_says():
+    class Mirrored(FarField):
+        def store_light(self, light, *rest):
+            super().store_light(light.flip(1), *rest)
+
+    rig = rig_of((1, 32, 48), steering={"x_deg": 0.9})
+    assert Pipeline(rig, OnProbation())
+    with refused("no_backend", "spots", "receipt"):
+        Pipeline(rig, OnProbation(far_field=Mirrored))
 
 
 TWO = [[0.1, 0.1], [0.2, 0.2]]
