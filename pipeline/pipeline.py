@@ -14,6 +14,8 @@ from torch import Tensor
 from holoserve.models.backends.backend import Backend
 from holoserve.models.encoder import UNSEEN_DISTORTION, Encoder, Target
 from holoserve.models.kernels.definitions import Kernels
+from holoserve.models.spots import warm_up_spots
+from holoserve.optics.layers import NO_GAP
 from holoserve.optics.levels import Levels, as_levels
 from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.backends import blamed_on, choose_backend
@@ -38,6 +40,7 @@ PROBED_STEPS = 3  # of refinement, at most: more would try nothing new, and take
 class Rendered:
     full_scale: float | None
     timing_ms: dict[str, float]
+    prediction: dict[str, float]  # for spots, their spread and efficiency
 
 
 @dataclass(frozen=True)
@@ -102,18 +105,21 @@ class Pipeline:
         )
 
     def encode(self, kind: Kind, array: ArrayLike, **options: Any) -> Levels:
-        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`."""
+        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`.
+
+        With one `stream=Stream()` for many frames, each goes on from the last, as a client's do.
+        """
         return as_levels(self.encode_on_device(kind, array, **options))
 
     def encode_on_device(self, kind: Kind, array: ArrayLike, **options: Any) -> Tensor:
         """The same levels, left on the backend's device. An input that is there already never visits the host."""
-        device = self.backend.device
+        device, stream = self.backend.device, options.pop("stream", None)
         with self.backend.working():
             frame = admit(kind, array, Options(**options), self.reception)
             if device.type == "cpu":  # with no panel to protect, a GPU needn't wait for the verdict before it starts
                 frame.confirm()
             cycle = torch.empty(self.cycle_shape(frame), dtype=self.rig.level_dtype, device=device)
-            used = self._fill(frame, cycle, Stream(), lambda: None)
+            used = self._fill(frame, cycle, stream or Stream(), lambda: None)
         frame.confirm()
         self._finite(used)
         return self.backend.for_caller(cycle).squeeze(0)
@@ -133,14 +139,14 @@ class Pipeline:
         backend = self.backend
         with backend.working():
             moments = [backend.now()]
-            used = self._fill(frame, cycle, stream or Stream(), lambda: moments.append(backend.now()))
+            used = self._fill(frame, cycle, stream := stream or Stream(), lambda: moments.append(backend.now()))
             moments.append(backend.now())
         stages = ("prepare", "encode")[1 - len(moments) :]
         timing_ms = dict(zip(stages, map(backend.elapsed_ms, moments, moments[1:]), strict=True))
-        return Rendered(self._finite(used), timing_ms)
+        return Rendered(self._finite(used), timing_ms, frame.prediction(stream))
 
     def pattern(self, pattern: Pattern) -> Frame:
-        return self.black if pattern.name == "black" else self.check(*pattern_input(pattern, self.rig))
+        return self.black if pattern.name == "black" else self.check(*pattern_input(pattern, self.reception))
 
     @property
     def black(self) -> Frame:
@@ -152,7 +158,7 @@ class Pipeline:
         """The levels of the rig's idle pattern."""
         if self.rig.idle.name == "black":
             return self.black
-        levels = self.encode_on_device(*pattern_input(self.rig.idle, self.rig))
+        levels = self.encode_on_device(*pattern_input(self.rig.idle, self.reception))
         return LevelsFrame(levels.view(-1, *self.rig.shape)[0])
 
     def warm_up(self) -> None:
@@ -160,12 +166,11 @@ class Pipeline:
         picture, field = np.full((9, 16, 3), 128, np.uint8), np.zeros(self.field_shape, np.complex64)
         self.encode("image", picture, full_scale="auto")
         if not self.encoder.far_field:
-            with self.backend.working():
-                scene = admit("image", picture, Options(depth_mm=np.indices((9, 16))[0] / 8), self.reception)
-                assert isinstance(scene, Scene)
-                scene.target(self.reception, Stream())
+            self._warm_up_depth(picture)
         self.check("field", field)
         _ = self.black, self.idle
+        with self.backend.working():
+            warm_up_spots(self.backend.kernels, self.reception.lasers[self.rig.lit_lasers[0]], self.rig.level_dtype)
         if self.backend.device.type == "cpu":
             for dtype, steer in ((np.float32, False), (np.float64, True)):
                 self.encode("phase", np.zeros(self.rig.shape, dtype), steer=steer)
@@ -176,6 +181,14 @@ class Pipeline:
                 self.encode_on_device("field", field, full_scale=full_scale)
             if not trimmed:
                 self.backend.trim()
+
+    def _warm_up_depth(self, picture: Levels) -> None:
+        """At the picture's own small size, since every live change waits for this."""
+        preparing, shape = self.backend.kernels.preparing, (picture.shape[0], picture.shape[1])
+        self.check("image", picture, depth_mm=np.zeros(shape))
+        with self.backend.working():
+            plane = torch.zeros(shape, device=self.backend.device)
+            preparing.through_layers(shape, plane, preparing.layer_index(plane, plane[0], False), 0, [NO_GAP])
 
     def _build(self) -> None:
         """Nothing made here refers back to the pipeline, so its memory is freed as soon as it is replaced."""
@@ -214,7 +227,7 @@ class Pipeline:
     def _fill(self, frame: Frame, cycle: Tensor, stream: Stream, on_prepared: Callable[[], None]) -> Tensor | None:
         """Queue the work. The full scale used is on the host once it is finished."""
         if isinstance(frame, Hologram):
-            frame.store(self.reception, cycle[0], self._fault)
+            frame.store(self.reception, stream, cycle[0], self._fault)
             return None
         assert isinstance(frame, Scene)
         (target, scale), encode = frame.target(self.reception, stream), self._encode_scaled
