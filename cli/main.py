@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> int:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # With torch loaded, a full garbage collection takes half a second. Starting and exiting would run several.
     gc.set_threshold(*gc.get_threshold()[:2], 300)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would report what is frozen as leaked
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())  # Triton takes that for a leak
     logging.basicConfig(format="%(message)s")
     logging.getLogger("holoserve").setLevel(logging.INFO)
     try:

@@ -8,22 +8,12 @@ from argparse import Namespace
 from typing import Any
 
 from holoserve.cli.health import summary
-from holoserve.cli.parser.remote import PATTERN_OPTIONS
 from holoserve.clients import Client, HoloserveError
 
 
 def open_client(options: Namespace) -> Client:
     name = f"holoserve {options.target.rpartition(':')[2]}"
     return Client(options.connect, options.timeout_s, key=options.key, name=name)
-
-
-def pattern(options: Namespace) -> None:
-    settings = {key: value for key in PATTERN_OPTIONS if (value := getattr(options, key)) is not None}
-    if stray := [key for key in settings if options.name not in PATTERN_OPTIONS[key][1]]:
-        raise HoloserveError("bad_request", f"The pattern {options.name} has no --{stray[0].replace('_', '-')}.")
-    with open_client(options) as client:
-        receipt = client.blank() if options.name == "black" else client.show_pattern(options.name, **settings)
-    print(f"frame {receipt.frame} {receipt.state}")
 
 
 def blank(options: Namespace) -> None:

@@ -20,6 +20,7 @@ from holoserve.clients.sender import Sender, Transport, plain
 from holoserve.protocol import messages
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.keys import ClientKey
+from holoserve.protocol.kinds import Kind
 from holoserve.protocol.maps import join_maps, split_maps
 from holoserve.protocol.messages import (
     DEFAULT_ADDRESS,
@@ -27,7 +28,6 @@ from holoserve.protocol.messages import (
     MAX_NAME_CHARACTERS,
     VERSION,
     FullScale,
-    Kind,
     Playback,
     Receipt,
     Request,

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from holoserve.clients.connection import Connection
 from holoserve.clients.slots import LeasedSlots
 from holoserve.protocol.arrays import (
-    DTYPES,
     as_array,
     check_depth,
     check_dtype,
@@ -20,7 +19,8 @@ from holoserve.protocol.arrays import (
 )
 from holoserve.protocol.copier import Copier
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import VERSION, Kind, Show, as_builtins, convert
+from holoserve.protocol.kinds import KINDS, Kind
+from holoserve.protocol.messages import VERSION, Show, as_builtins, convert
 
 PART_BYTES = 2 * 2**20  # ZeroMQ allocates each part afresh, and larger ones get fresh pages
 LEAST_SHARED_BYTES = 64 * 1024
@@ -76,7 +76,7 @@ class Sender:
     def _send_frame(self, show: Show, arrays: list[NDArray[Any]]) -> dict[str, Any]:
         parts = self._place(show, arrays)
         try:
-            reply, _ = self._connection.request(show, parts, patient=show.sequence is not None)
+            reply, _ = self._connection.request(show, parts, patient=show.sequence is not None or show.kind == "spots")
         except BaseException as error:
             # A refusal takes no slot. After anything else, which slots are busy is unknown.
             if not isinstance(error, HoloserveError) or error.code in ("timeout", "unknown_slot"):
@@ -112,6 +112,8 @@ def _show_header(kind: Kind, arrays: list[NDArray[Any]], options: dict[str, Any]
         raise HoloserveError("wrong_shape", message)
     options = plain(options)
     # Doubles travel as singles, except a phase, which may be unwrapped and large.
-    dtype = DTYPES[kind][0] if array.dtype.name in ("float64", "complex128") and kind != "phase" else array.dtype.name
+    dtype = (
+        KINDS[kind].dtypes[0] if array.dtype.name in ("float64", "complex128") and kind != "phase" else array.dtype.name
+    )
     fields = {"v": VERSION, "kind": kind, "shape": array.shape, "dtype": dtype, "depth": len(arrays) > 1, **options}
     return convert(fields, Show, "bad_request", "Bad argument")

@@ -17,7 +17,8 @@ from holoserve.files.raster import Array, Raster, own_white
 from holoserve.files.reporting import bad_file
 from holoserve.files.video import bounded_s, is_video, needs_ffmpeg, read_video
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import FullScale, Kind
+from holoserve.protocol.kinds import Kind
+from holoserve.protocol.messages import FullScale
 
 
 class Frame(NamedTuple):

@@ -1,4 +1,4 @@
-"""How much of the panel's light a field gets. Every value is a tensor, so that a GPU never waits for the host."""
+"""The gain that a field gets, and its constant phase. Every value is a tensor, so a GPU never waits for the host."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from holoserve.optics.beam import phasors
+
+LEAST_COHERENCE = 0.25  # of a field whose mean phase counts in full
 SAMPLES = 4096  # for each colour
 BRIGHTEST = 1.35  # of full scale. Encoders aim this high, as a small highlight can borrow light from around it
 SPECK_AREA = 0.05  # of the lit part of the frame, at most
@@ -27,6 +30,16 @@ def sample(field: Tensor) -> Tensor:
         return field.flatten(-2)[..., ::stride].contiguous()
     at = torch.arange(0, rows * columns, stride, device=field.device)
     return field.take(at) if field.ndim == 2 else field[..., at // columns, at % columns]
+
+
+def centring_rotation(samples: Tensor) -> Tensor:
+    """For (C, n) samples of C fields, the unit factors that bring each one's mean phase to zero.
+
+    A tilted or diffuse field has no mean phase but noise, and is left nearly as it is, so that it doesn't flicker.
+    """
+    mean = samples.mean(-1)
+    pull = (LEAST_COHERENCE * samples.abs().mean(-1) - mean.abs()).relu()
+    return phasors(-(mean + pull).angle())
 
 
 def saturated(field: Tensor) -> Tensor:

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from holoserve.models.encoder import Laser, Target
-from holoserve.models.exposure import EVEN_SHARE, body_level, one_if_black, sample
+from holoserve.models.exposure import EVEN_SHARE, body_level, centring_rotation, one_if_black, sample
 from holoserve.models.kernels.definitions import ChannelEncoder, Kernels
-from holoserve.optics.constant_phase import centring_rotation
 from holoserve.optics.depth import Layers
 from holoserve.optics.layers import layered_field
 from holoserve.optics.levels import Output, Quantiser

@@ -14,7 +14,7 @@ from holoserve.models.kernels.definitions import Kernels
 from holoserve.models.mask_optimisation import line_sums, smooth_mask
 from holoserve.models.real_panel.far_field import FarFieldDescent
 from holoserve.models.refinement import refine_far_field_
-from holoserve.models.spare_light import FAINT, Carrier, Mixer, spare_carrier
+from holoserve.models.spare_light import FAINT, Mixer, SpareCarrier, spare_carrier
 from holoserve.optics.beam import phasors
 from holoserve.optics.depth import Layers
 from holoserve.optics.far_field import Support
@@ -118,12 +118,12 @@ class OrapEncoder:
                 down *= self._mixer.strengths(retained, shares)[:, None]
             for laser, (field, support) in enumerate(zip(fields, self.supports, strict=True)):
                 out = Output(levels[laser], self._lasers[laser].quantiser, fault)
-                carrier = Carrier(down[laser], across[laser])
+                carrier = SpareCarrier(down[laser], across[laser])
                 if self._refine:
                     light = carrier.add_to_(field).sgn_()
                     amplitude = target[laser].abs() * (self._lasers[laser].gain * support.full_amplitude / used)
                     refine_far_field_(light, amplitude, support, self._refine, self._profiles[laser])
-                    carrier = Carrier(torch.zeros_like(carrier.down), carrier.across)
+                    carrier = SpareCarrier(torch.zeros_like(carrier.down), carrier.across)
                 self._kernels.far_field.store_light(field, carrier, out)
                 if (polish := self._polishers[laser]) and (envelope := self._envelopes[laser]) is not None:
                     polish(amplitude * envelope, out)
@@ -144,10 +144,10 @@ class OrapEncoder:
         return self._maskers[laser](far, mask, gain)
 
 
-def _carriers(lasers: Sequence[Laser], supports: Sequence[Support], faint: bool, device: torch.device) -> Carrier:
+def _carriers(lasers: Sequence[Laser], supports: Sequence[Support], faint: bool, device: torch.device) -> SpareCarrier:
     """With a row for each laser."""
     each = (spare_carrier(supports, laser.panel, faint) for laser in lasers)
-    return Carrier(*(torch.stack(parts).to(device) for parts in zip(*each, strict=True)))
+    return SpareCarrier(*(torch.stack(parts).to(device) for parts in zip(*each, strict=True)))
 
 
 def _rms(far: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def has_room(support: Support) -> bool:
     return support.shape[0] < support.panel[0] - 1 and 2 * support.shape[1] <= support.panel[1]
 
 
-class Carrier(NamedTuple):
+class SpareCarrier(NamedTuple):
     """Light that is the product of a factor for each row and one for each column."""
 
     down: Tensor
@@ -100,20 +100,20 @@ def spare_line(supports: Sequence[Support], panel: PanelModel) -> Tensor | None:
     return _lens(line_sums(panel.profile.expand(panel.shape))[1], torch.fft.fftfreq(panel.shape[1]).abs() <= LINE_REACH)
 
 
-def spare_carrier(supports: Sequence[Support], panel: PanelModel, faint: bool) -> Carrier:
+def spare_carrier(supports: Sequence[Support], panel: PanelModel, faint: bool) -> SpareCarrier:
     """Unit phasors on the host, whose light misses all of the supports. A `faint` picture's conjugate needn't."""
     if (line := spare_line(supports, panel)) is not None:
         down, across = (phasors(-ramp) for ramp in ramps(panel.shape, panel.beam.steering))
-        return Carrier(down, across * line)
+        return SpareCarrier(down, across * line)
     (centre, height), (rows, columns) = _rows_of(supports), line_sums(panel.profile.expand(panel.shape))
     beyond = ((torch.fft.fftfreq(len(rows)) - centre + 0.5) % 1 - 0.5).abs() - height / 2
     lit, dark = beyond >= beyond.max().clamp(max=GUARD * (1 + faint)), beyond < 0
     across = _lens(columns, torch.ones(len(columns), dtype=torch.bool))
     if faint:
-        return Carrier(_lens(rows, lit, dark, centre), across)
+        return SpareCarrier(_lens(rows, lit, dark, centre), across)
     if height > TALLEST:  # the conjugate must go beside it, which leaves the spare light less even
-        return Carrier(_lens(rows, lit, dark, centre), _scattering_signs(len(columns)))
-    return Carrier(_lens(rows, lit & (beyond <= max(GUARD + BAND, 0.5 - height)), dark, centre + 0.5), across)
+        return SpareCarrier(_lens(rows, lit, dark, centre), _scattering_signs(len(columns)))
+    return SpareCarrier(_lens(rows, lit & (beyond <= max(GUARD + BAND, 0.5 - height)), dark, centre + 0.5), across)
 
 
 class Mixer:

@@ -13,7 +13,7 @@ from torch import Tensor
 from holoserve.models.encoder import Laser
 from holoserve.models.kernels.cpu.spots import phase_only_
 from holoserve.models.kernels.definitions import Kernels
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.models.spot_trail import Footprint, Prediction, SpotTrail, Start, in_spot_widths
 from holoserve.optics.beam import phasors
 from holoserve.optics.fourier import fresh_field
@@ -177,7 +177,7 @@ class SpotSolver:
         # The steering goes into the spots' tilts, as the model holds only the angles around its own beam.
         self._kernels, self._steering = kernels, laser.panel.beam.steering
         self._panel = replace(laser.panel, beam=replace(laser.panel.beam, steering=(0, 0)))
-        self._no_carrier = Carrier(
+        self._no_carrier = SpareCarrier(
             *(torch.zeros(n, dtype=torch.cfloat, device=kernels.device) for n in laser.panel.shape)
         )
 

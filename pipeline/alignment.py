@@ -16,7 +16,7 @@ from holoserve.optics.patterns import Tilt
 from holoserve.pipeline.rig import aliasing
 from holoserve.pipeline.sections import SHAPES, Pattern
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 if TYPE_CHECKING:
     from holoserve.pipeline.frames.frame import Reception

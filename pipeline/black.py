@@ -13,7 +13,7 @@ from holoserve.models.networks.onnx_model import shipped_panel_model
 from holoserve.models.real_panel.carriers import look_up
 from holoserve.models.real_panel.design import design_for
 from holoserve.models.real_panel.stripes import WORST_BLACK, Region, behind, choose_black, widest_iris_with_black
-from holoserve.models.spare_light import Carrier, spare_carrier, spare_line
+from holoserve.models.spare_light import SpareCarrier, spare_carrier, spare_line
 from holoserve.optics import patterns
 from holoserve.optics.beam import Beam, phasors
 from holoserve.optics.crosstalk import Crosstalk
@@ -52,7 +52,7 @@ class BlackPattern:
     leak: float = 0.0  # the share of the laser that is expected to pass
     cell: Tensor | None = None  # radians from mid-stroke, to repeat. An ideal panel has none
     cancels_unmodulated: bool = False
-    carrier: Carrier | None = None  # on an ideal panel, ORAP's. Otherwise that has a checkerboard
+    carrier: SpareCarrier | None = None  # on an ideal panel, ORAP's. Otherwise that has a checkerboard
 
     def levels(self) -> Tensor:
         """(H, W), the right way up."""

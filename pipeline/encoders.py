@@ -1,11 +1,12 @@
-"""The table of encoders."""
+"""Building the encoder that a rig names."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import torch
@@ -31,6 +32,7 @@ from holoserve.optics.iris import IRIS_MARGIN
 from holoserve.optics.levels import Quantiser
 from holoserve.optics.panel_model import PanelModel
 from holoserve.pipeline.rig import NYQUIST, Rig
+from holoserve.pipeline.sections import ENCODERS
 from holoserve.protocol.errors import HoloserveError
 
 # An encoder, and what it really runs on, for status.
@@ -107,6 +109,9 @@ def _near_field(rig: Rig, lasers: Sequence[Laser], own: OwnFiles, backend: Backe
     return NearFieldEncoder(kernels, channels, rig.optics.infinity_mm), facts
 
 
+shuffleresnet, double_phase = partial(_near_field, networked=True), partial(_near_field, networked=False)
+
+
 def orap_supports(rig: Rig) -> list[Support]:
     """Each laser's support in the rig's layout."""
     wavelengths_nm = rig.slm.wavelengths_nm
@@ -136,7 +141,7 @@ def _check_steered(supports: Sequence[Support], rig: Rig) -> None:
                 raise HoloserveError("bad_rig", f"The steering would alias: {cause}. Steer less, or the other way.")
 
 
-def _orap(rig: Rig, lasers: Sequence[Laser], own: OwnFiles, backend: Backend) -> Built:
+def orap(rig: Rig, lasers: Sequence[Laser], own: OwnFiles, backend: Backend) -> Built:
     settings, supports = rig.encoder, orap_supports(rig)
     if settings.layout == "paper" and own.masks:  # the masks set the support's size
         supports = [paper_support(rig.panel, own.masks[0].support.shape)] * len(supports)
@@ -155,8 +160,6 @@ def _orap(rig: Rig, lasers: Sequence[Laser], own: OwnFiles, backend: Backend) ->
     return encoder, {"runtime": backend.kernels.runtime}
 
 
-ENCODERS: dict[str, Callable[[Rig, Sequence[Laser], OwnFiles, Backend], Built]] = {
-    "shuffleresnet": partial(_near_field, networked=True),
-    "dpm": partial(_near_field, networked=False),
-    "orap": _orap,
-}
+def build_encoder(rig: Rig, lasers: Sequence[Laser], own: OwnFiles, backend: Backend) -> Built:
+    built: Built = resolve_name(f"holoserve.pipeline.{ENCODERS[rig.encoder.name]}")(rig, lasers, own, backend)
+    return built

@@ -16,7 +16,7 @@ from holoserve.pipeline.calibrations import Calibrations, for_laser
 from holoserve.pipeline.encoders import OwnFiles
 from holoserve.pipeline.pipeline import Inheritance, Pipeline
 from holoserve.pipeline.rig import Rig
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 
 def _encoding(rig: Rig, calibrations: Calibrations, laser: int, measured: MeasuredPanel | None) -> Encode:

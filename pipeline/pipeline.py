@@ -21,7 +21,7 @@ from holoserve.pipeline.alignment import pattern_input
 from holoserve.pipeline.backends import blamed_on, choose_backend
 from holoserve.pipeline.black import choose_blacks
 from holoserve.pipeline.calibrations import Calibrations, knowledge
-from holoserve.pipeline.encoders import ENCODERS, OwnFiles, lasers_of
+from holoserve.pipeline.encoders import OwnFiles, build_encoder, lasers_of
 from holoserve.pipeline.frames import Frame, Hologram, Options, Reception, Scene, Stream, admit
 from holoserve.pipeline.frames.frame import flip_
 from holoserve.pipeline.frames.holograms import LevelsFrame
@@ -31,7 +31,7 @@ from holoserve.pipeline.rig import Rig
 from holoserve.pipeline.sections import Pattern
 from holoserve.pipeline.simulation import Simulator
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 PROBED_STEPS = 3  # of refinement, at most: more would try nothing new, and take the CPU minutes
 
@@ -196,7 +196,7 @@ class Pipeline:
         panels = self.calibrations.panels(rig)
         with backend.working():
             lasers = lasers_of(rig, panels, backend.device, self._inherited.distortion)
-            encoder, facts = ENCODERS[rig.encoder.name](rig, lasers, self._inherited.own_files, backend)
+            encoder, facts = build_encoder(rig, lasers, self._inherited.own_files, backend)
             self._fault = torch.zeros((), dtype=torch.bool, device=backend.device)
         blacks = choose_blacks(rig, lasers, encoder.supports)
         black = cache(partial(_black_levels, rig, backend, [one.levels for one in blacks]))

@@ -21,7 +21,7 @@ from holoserve.optics.patterns import photo_like_field
 from holoserve.pipeline.frames import Frame, Scene, Stream
 from holoserve.pipeline.spot_probe import spots_fault
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 if TYPE_CHECKING:
     from holoserve.pipeline.pipeline import Pipeline

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta
@@ -12,6 +12,14 @@ from holoserve.calibration.response import LEAST_STROKE, MOST_STROKE
 from holoserve.optics.crosstalk import WidthPx
 from holoserve.optics.propagation import GUARD_PX
 from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
+
+# The table of encoders: the module of this package, and the function in it, that builds each.
+ENCODERS = {"shuffleresnet": "encoders:shuffleresnet", "dpm": "encoders:double_phase", "orap": "encoders:orap"}
+
+if TYPE_CHECKING:
+    EncoderName = str
+else:
+    EncoderName = Literal[*ENCODERS]
 
 WIDEST_IRIS = 1.35  # at the square root of 2, black's checkerboard would pass
 LONGEST_CYCLE = 16
@@ -105,7 +113,7 @@ class Colour(Section, frozen=True):
 
 
 class EncoderSettings(Section, frozen=True):
-    name: Literal["shuffleresnet", "dpm", "orap"] = "shuffleresnet"
+    name: EncoderName = "shuffleresnet"
     refine: Annotated[int, Meta(ge=0, le=100)] = 0
     flatten: bool = False
     layers: Annotated[int, Meta(ge=1, le=64)] = 8

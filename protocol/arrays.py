@@ -9,25 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import MAX_ARRAY_BYTES, Kind, Show
+from holoserve.protocol.kinds import KINDS, Kind
+from holoserve.protocol.messages import MAX_ARRAY_BYTES, Show
 
 Bytes = NDArray[np.uint8]
-
-# The first of each is the one that the server computes in.
-DTYPES: dict[Kind, tuple[str, ...]] = {
-    "field": ("complex64", "complex128", "float16"),
-    "image": ("float32", "float64", "uint8", "uint16"),
-    "phase": ("float32", "float64"),
-    "levels": ("uint8", "uint16"),
-    "spots": ("float64", "float32"),
-}
-_REMEDIES: dict[Kind, str] = {
-    "field": "Send amplitude * exp(1j * phase); a real array is a picture or a phase.",
-    "image": "Send sRGB as uint8, uint16, or floats from 0 to 1.",
-    "phase": "Send radians as floats; grey levels are the kind 'levels'.",
-    "levels": "Convert to uint8, or uint16 for a 10-bit panel; radians are the kind 'phase'.",
-    "spots": "Send a row of floats for each spot.",
-}
 
 
 def in_known_width(tensor: Any, kind: Kind) -> Any:
@@ -35,7 +20,7 @@ def in_known_width(tensor: Any, kind: Kind) -> Any:
     if tensor.is_complex():
         return tensor.cfloat() if tensor.element_size() < 8 else tensor
     narrow = tensor.is_floating_point() and tensor.element_size() < 4
-    return tensor.float() if narrow and dtype_name(tensor) not in DTYPES.get(kind, ()) else tensor
+    return tensor.float() if narrow and (kind not in KINDS or dtype_name(tensor) not in KINDS[kind].dtypes) else tensor
 
 
 def _has_masked(values: Any) -> bool:
@@ -73,10 +58,10 @@ def value_shape(kind: Kind, array: Any) -> tuple[int, ...]:
 
 
 def check_dtype(kind: Kind, dtype: str) -> None:
-    if kind not in DTYPES:
-        raise HoloserveError("bad_request", f"Unknown kind {kind!r}. Use one of: {', '.join(DTYPES)}.")
-    if dtype not in DTYPES[kind]:
-        message = f"The kind '{kind}' takes {' or '.join(DTYPES[kind])}, not {dtype}. {_REMEDIES[kind]}"
+    if kind not in KINDS:
+        raise HoloserveError("bad_request", f"Unknown kind {kind!r}. Use one of: {', '.join(KINDS)}.")
+    if dtype not in KINDS[kind].dtypes:
+        message = f"The kind '{kind}' takes {' or '.join(KINDS[kind].dtypes)}, not {dtype}. {KINDS[kind].remedy}"
         raise HoloserveError("wrong_dtype", message)
 
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from holoserve.protocol.errors import HoloserveError
+from holoserve.protocol.kinds import Kind
 
 VERSION = 1
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
@@ -17,7 +18,6 @@ DEFAULT_DISTANCE_MM = 10.0
 MAX_SEQUENCE_FRAMES = 4096
 MAX_NAME_CHARACTERS = 120
 
-Kind = Literal["field", "image", "phase", "levels", "spots"]
 SpotUnit = Literal["deg", "camera_px"]
 Wait = Literal["accepted", "presented", "settled"]
 State = Literal["accepted", "presented", "settled", "superseded", "failed"]

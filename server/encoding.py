@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Job:
     frame: Frame
     pipeline: Pipeline  # the one that it was checked against
-    exposure: Stream | None = None
+    stream: Stream | None = None
     release: Callable[[], None] = lambda: None  # frees the memory that the frame lies in
     intact: Callable[[], bool] = lambda: True  # whether that memory has surely been left alone
     queued_at: float = field(default_factory=time.perf_counter)
@@ -65,7 +65,7 @@ class Encoding:
         try:
             cycle = allocate(math.prod(shape)).view(shape)
             with self._rendering:
-                rendered = job.pipeline.render(job.frame, cycle, job.exposure)
+                rendered = job.pipeline.render(job.frame, cycle, job.stream)
             if not job.intact():
                 raise HoloserveError("failed", "its client left before the shared array had been read")
             return cycle, rendered

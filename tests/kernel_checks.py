@@ -14,7 +14,7 @@ from holoserve.models.kernels.definitions import MAP_ONE, Aim, torch_kernels
 from holoserve.models.networks.onnx_model import choose_model, shipped_panel_model
 from holoserve.models.networks.panel_network import PanelInputs
 from holoserve.models.real_panel.carriers import REACH, TABLE_SIDE
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.optics.beam import CPU, Beam, phasors
 from holoserve.optics.crosstalk import Crosstalk, border_distances, shares_of
 from holoserve.optics.far_field import Support, bench_support, paper_support
@@ -66,7 +66,7 @@ def double_phase(kernels, shape):
 
 def store_light(kernels, shape):
     def stored_by(far_field):
-        return lambda light, down, across, out: far_field.store_light(light, Carrier(down, across), out)
+        return lambda light, down, across, out: far_field.store_light(light, SpareCarrier(down, across), out)
 
     carrier = torch.randn(sum(shape), dtype=torch.complex64, generator=torch.Generator().manual_seed(0)).split(shape)
     carrier[0][-4:] = 0

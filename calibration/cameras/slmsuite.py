@@ -31,7 +31,7 @@ class SlmsuiteCamera:
         if frame.max() > 1:  # some drivers only guess, and saturation would then be seen in the wrong place
             cause = f"The camera gives more than the {self._camera.bitdepth} bits that its slmsuite driver states."
             raise HoloserveError("no_camera", f"{cause} {OWN_OBJECT} Give it the true bitdepth.")
-        return frame
+        return np.asarray(frame, np.float32)
 
     def scale_exposure(self, factor: float) -> None:
         self._camera.set_exposure(min(1.0, self._camera.get_exposure() * factor))

@@ -15,7 +15,7 @@ from holoserve.calibration.measured_panel import MeasuredPanel
 from holoserve.cli.benchmark.rehearsal import bench_for, told_models
 from holoserve.optics.patterns import photo_like_field
 from holoserve.pipeline import Rig
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 COUNT = 3  # of different frames, which take turns: one alone would be timed from the cache
 PANELS = ("ideal", "calibrated")

@@ -36,7 +36,7 @@ from holoserve.optics.pictures import srgb_to_linear
 from holoserve.optics.propagation import padded_shape
 from holoserve.pipeline import Pipeline, Rig
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 with contextlib.chdir(tempfile.gettempdir()):  # it leaves a log where it is imported
     odak_wave = importlib.import_module("odak.learn.wave")

@@ -20,6 +20,7 @@ TABLES = {
     "ways-in": ("speed", "feeds:ways_in"),
     "windows": ("speed", "feeds:windows"),
     "peers": ("speed", "peers:peers"),
+    "spots": ("speed", "spot_peers:spots"),
     "starting": ("load", "load:starting"),
     "overload": ("load", "load:overload"),
     "soak": ("load", "load:soak"),

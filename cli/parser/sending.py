@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from holoserve.cli.parser.common import Commands, connect, number, rig
-from holoserve.protocol.messages import Kind, Wait
+from holoserve.protocol.kinds import Kind
+from holoserve.protocol.messages import Wait
 
 
 def _full_scale(text: str) -> float | str:

@@ -44,7 +44,7 @@ def period_s(work_s: float, cores: int) -> float:
     return max(FASTEST_S, min(WANTED_S, work_s / (USUAL_SHARE * cores)), work_s / (MOST_SHARE * cores))
 
 
-class Feed(threading.Thread):
+class PictureFeed(threading.Thread):
     """Other threads read `sight`, `trouble` and `asked_at`. `changed` is called whenever there is more to draw."""
 
     def __init__(self, remote: Remote, view: View, changed: Callable[[], None], say: Callable[[str], None]) -> None:

@@ -13,7 +13,7 @@ from holoserve.calibration.video import CHANNELS
 from holoserve.cli import health
 from holoserve.cli.window import layout, nudges
 from holoserve.cli.window.controls import Controls
-from holoserve.cli.window.feed import Feed, Sight
+from holoserve.cli.window.feed import PictureFeed, Sight
 from holoserve.cli.window.layout import ALARM, INK, WARNING, Line
 from holoserve.cli.window.nudges import Nudge
 from holoserve.cli.window.remote import Remote
@@ -84,7 +84,7 @@ class Window:
 
     def run(self, remote: Remote, ended: Callable[[], bool] = lambda: False) -> None:
         """Until the user closes it, or until `ended`."""
-        self._feed = Feed(remote, self._view, platform_event_loop.notify, self._say)
+        self._feed = PictureFeed(remote, self._view, platform_event_loop.notify, self._say)
         self._controls = Controls(remote, self._say)
         self._window.push_handlers(self)
         self._feed.start()

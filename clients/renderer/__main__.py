@@ -24,12 +24,12 @@ def stream(slm: Client, options: argparse.Namespace) -> None:
         window = pyglet.window.Window(PREVIEW_WIDTH, PREVIEW_WIDTH * height // width, "holoserve renderer", vsync=False)
     except Exception as error:  # pyglet's error types differ by platform
         raise HoloserveError("no_screen", f"Can't open an OpenGL window: {error}. Run this on a desktop.") from None
-    from holoserve.clients.renderer.scene import Scene  # loading OpenGL needs a screen
+    from holoserve.clients.renderer.scene import Shapes  # loading OpenGL needs a screen
 
     if options.field:
         from holoserve.clients.renderer.field import beams_of, compute_field  # nothing else needs numba
 
-    scene, start_s, (far_mm, near_mm) = Scene(width, height), time.perf_counter(), options.depth_range_mm
+    scene, start_s, (far_mm, near_mm) = Shapes(width, height), time.perf_counter(), options.depth_range_mm
     field = slm.shared_array(status["shape"], np.complex64) if options.field else None
     for number in range(1, options.frames + 1) if options.frames else itertools.count(1):
         began_s = time.perf_counter()

@@ -35,7 +35,7 @@ void main() {
 """
 
 
-class Scene:
+class Shapes:
     """It needs a current OpenGL context, such as a window's."""
 
     def __init__(self, width: int, height: int) -> None:

@@ -16,7 +16,7 @@ from holoserve.models.networks.panel_network import PanelInputs, PanelStage, sta
 from holoserve.models.networks.torch_graph import TorchGraph
 from holoserve.models.real_panel.carriers import look_up
 from holoserve.models.refinement import refine_near_field
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.optics.beam import Beam, Shape, phasors
 from holoserve.optics.depth import depth_counts, layer_index
 from holoserve.optics.far_field import Support
@@ -165,7 +165,7 @@ class FarField(Stage):
     def masker(self, support: Support) -> Masker:
         return lambda far, mask, gain: support.to_panel((mask * far).mul_(gain * support.full_amplitude))
 
-    def store_light(self, light: Tensor, carrier: Carrier, out: Output) -> None:
+    def store_light(self, light: Tensor, carrier: SpareCarrier, out: Output) -> None:
         """Store the phase of (H, W) `light`, which is used up, plus the carrier."""
         store_phase(_planes(carrier.add_to_(light)), out)
 

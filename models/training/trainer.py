@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
+from holoserve.models.exposure import centring_rotation
 from holoserve.models.training.checkpoint import TrainingRun
 from holoserve.models.training.panels import training_panels
 from holoserve.models.training.recipes import METHODS, Recipe
 from holoserve.models.training.scenes import SIZE, PictureReader, photographs
-from holoserve.optics.constant_phase import centring_rotation
 from holoserve.optics.iris import through_iris_
 from holoserve.protocol.errors import HoloserveError
 

@@ -21,7 +21,7 @@ from holoserve.protocol.errors import HoloserveError
 
 
 @dataclass(frozen=True)
-class FieldFrame(Scene):
+class FieldFrame(Scene, kind="field"):
     peaks: Tensor  # the largest amplitude in each row, a by-product of the check
     peak: Tensor  # the largest of those: on the host, once the device has caught up
 

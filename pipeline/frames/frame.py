@@ -24,12 +24,15 @@ from holoserve.pipeline.rig import Rig
 from holoserve.pipeline.sections import Pattern
 from holoserve.protocol.arrays import as_array, in_known_width, value_shape
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, Kind, SpotUnit
+from holoserve.protocol.kinds import Kind
+from holoserve.protocol.messages import MAX_DISTANCE_MM, FullScale, SpotUnit
 
 # Squares of amplitudes and of their ratios must fit in single precision.
 LEAST_AMPLITUDE, MOST_AMPLITUDE = 1e-15, 1e15
 
 Source = Tensor | NDArray[Any]
+
+CLASSES: dict[Kind, type["Frame"]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +141,15 @@ class Frame(ABC):
     """One checked input, on the backend's device."""
 
     array: Tensor
+
+    def __init_subclass__(cls, kind: Kind | None = None) -> None:
+        if kind:
+            CLASSES[kind] = cls
+
+    @staticmethod
+    def as_sent(values: Any, options: Options) -> Any:
+        """The one array that a client would send for these arguments."""
+        return values
 
     @classmethod
     @abstractmethod

@@ -22,7 +22,7 @@ def finish_(levels: Tensor, lit: Sequence[int], reception: Reception) -> None:
 
 
 @dataclass(frozen=True)
-class PhaseFrame(Hologram):
+class PhaseFrame(Hologram, kind="phase"):
     steer: bool
 
     @classmethod
@@ -42,7 +42,7 @@ class PhaseFrame(Hologram):
         finish_(levels, rig.lit_lasers, reception)
 
 
-class LevelsFrame(Hologram):
+class LevelsFrame(Hologram, kind="levels"):
     @classmethod
     def admit(cls, source: Source, options: Options, reception: Reception) -> Self:
         rig = reception.rig

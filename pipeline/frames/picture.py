@@ -18,7 +18,7 @@ MAX_PICTURE_PIXELS = 8192 * 8192
 
 
 @dataclass(frozen=True)
-class PictureFrame(Scene):
+class PictureFrame(Scene, kind="image"):
     depth_mm: Tensor | float
     census: Census | None = None  # of a depth map
 

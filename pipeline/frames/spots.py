@@ -22,7 +22,7 @@ from holoserve.pipeline.rig import NYQUIST, Rig, aliasing
 from holoserve.pipeline.sections import ON_SPOTS, Pattern
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import convert
-from holoserve.protocol.spots import COLUMNS
+from holoserve.protocol.spots import COLUMNS, spot_table
 
 COINCIDING = 0.1  # spot widths
 FAINTEST = 1e-12  # of the brightest spot's power. Any less is dark
@@ -73,10 +73,14 @@ def _check_apart(places: Numbers) -> None:
 
 
 @dataclass(frozen=True)
-class SpotsFrame(Hologram):
+class SpotsFrame(Hologram, kind="spots"):
     spots: Spots
     laser: int
     pattern: Pattern | None
+
+    @staticmethod
+    def as_sent(values: Any, options: Options) -> Any:
+        return spot_table(values, options.power, options.focus_dioptres)
 
     @classmethod
     def admit(cls, source: Source, options: Options, reception: Reception) -> Self:

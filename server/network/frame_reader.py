@@ -47,9 +47,9 @@ class FrameReader:
             release()
             raise
         if (now := time.perf_counter()) > session.shown_at + STREAM_GAP_S:
-            session.exposure = Stream(spots=session.exposure.spots)  # traps may be held for any time
+            session.stream = Stream(spots=session.stream.spots)  # traps may be held for any time
         session.shown_at = now
-        stream = session.upload.stream if session.upload and show.sequence is not None else session.exposure
+        stream = session.upload.stream if session.upload and show.sequence is not None else session.stream
         if not frame.array.is_cpu:
             release()  # it has been uploaded
             return Job(frame, pipeline, stream)

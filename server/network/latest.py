@@ -30,7 +30,7 @@ class Sent:
     show: Show
     parts: list[memoryview]
     slot: Slot | None  # that the bytes lie in. Its client is told that it is busy, for as long as they do
-    exposure: Stream | None
+    stream: Stream | None
 
     def leave_slot(self) -> None:
         if self.slot:
@@ -40,7 +40,7 @@ class Sent:
         self.leave_slot()
         show = msgspec.structs.replace(self.show, slot=None, reuse=False)
         job = reader.job(Session(b"", -1), show, list(self.parts), pipeline)
-        return replace(job, exposure=copy.deepcopy(self.exposure))  # or each redraw would move a "smooth" one on
+        return replace(job, stream=copy.deepcopy(self.stream))  # or each redraw would move a "smooth" one on
 
 
 @dataclass(eq=False)

@@ -135,7 +135,7 @@ class Operations:
         job = self._reader.job(call.session, call.request, call.parts, self.settings.pipeline)
         entry = self._submit(call, job, self._arrival(call, call.request.kind), overtaken := self._was_overtaken(call))
         if not overtaken:
-            self._latest = self._latest.followed_by(entry, Sent(call.request, parts, slot, job.exposure))
+            self._latest = self._latest.followed_by(entry, Sent(call.request, parts, slot, job.stream))
         del job, parts  # neither a GPU's copy of the frame nor its message need last until the reply
         if call.request.reuse and call.request.slot and (freed := call.session.slots[call.request.slot].freed):
             await asyncio.wrap_future(freed)
@@ -205,7 +205,7 @@ class Operations:
             player.end()
         else:
             self._latest = Latest(None, "it is part of a sequence")
-            call.session.exposure = upload.stream.branch()
+            call.session.stream = upload.stream.branch()
             self.presenter.offer(player)
         return Reply()
 
@@ -300,7 +300,7 @@ class Operations:
         session, show = call.session, call.request
         with self._builder.room(payload_bytes(show)):
             if show.sequence == 0:
-                session.upload = Upload(self.settings.pipeline, session.exposure.branch())
+                session.upload = Upload(self.settings.pipeline, session.stream.branch())
             if (upload := session.upload) is None or show.sequence != upload.length:
                 raise HoloserveError("bad_sequence", "A sequence's frames go in order, from 0, on one connection.")
             job = self._reader.job(session, show, call.parts, self.settings.pipeline)

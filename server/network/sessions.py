@@ -30,7 +30,7 @@ class Session:
     waiting: int = 0  # requests with no reply yet
     unread: list[tuple[int, zmq.MessageTracker]] = field(default_factory=list)  # arrays on their way, with their sizes
     slots: dict[str, Slot] = field(default_factory=dict)
-    exposure: Stream = field(default_factory=Stream)
+    stream: Stream = field(default_factory=Stream)
     shown_at: float = 0.0
     upload: Upload | None = None
     player: Player | None = None

@@ -30,19 +30,19 @@ SAMPLED_PX = 4  # to each side of a place, by the blur and the interpolation
 
 
 @dataclass(frozen=True)
-class Capture:
+class Shot:
     levels: Levels
     readings: Tensor  # at the map's pixels
 
 
 @dataclass(frozen=True)
-class Tile:
+class CameraTile:
     window: Window  # all of the panel that lights it
     grid: Shape
     points: Tensor  # indices into the map
 
 
-def tiles_of(shape: Shape, places: Tensor, walk_px: float) -> list[Tile]:
+def tiles_of(shape: Shape, places: Tensor, walk_px: float) -> list[CameraTile]:
     margin, tiles = math.ceil(walk_px) + GUARD_PX, []
     counts = [math.ceil(length / max(most, 3 * margin)) for length, most in zip(shape, TILE, strict=True)]
     edges = (
@@ -57,7 +57,7 @@ def tiles_of(shape: Shape, places: Tensor, walk_px: float) -> list[Tile]:
         columns = slice(max(0, left - margin), min(shape[1], right + margin))
         height, width = (2 * next_fast_len(side // 2 + margin + 1, real=True) for side in (bottom - top, right - left))
         if len(points) > 500:
-            tiles.append(Tile((rows, columns), (height, width), points))
+            tiles.append(CameraTile((rows, columns), (height, width), points))
     return tiles
 
 
@@ -148,11 +148,11 @@ class PanelFit(nn.Module):
             places + warps(places, shape) @ self.warp + (places - torch.tensor(shape) / 2) @ slopes * self.px_a_radian
         )
 
-    def spectrum(self, levels: Levels, tile: Tile) -> Tensor:
+    def spectrum(self, levels: Levels, tile: CameraTile) -> Tensor:
         spectrum: Tensor = torch.fft.fft2(self.panel(tile.window).light_of(levels[tile.window]), tile.grid)
         return spectrum
 
-    def intensity(self, spectrum: Tensor, tile: Tile, places: Tensor) -> Tensor:
+    def intensity(self, spectrum: Tensor, tile: CameraTile, places: Tensor) -> Tensor:
         """At these places behind the iris."""
         beam = self.prior.beam
         fy, fx = (one.float() for one in frequencies(tile.grid))
@@ -180,7 +180,7 @@ class PanelFit(nn.Module):
         predicted = (gain * intensity.clamp(min=0) + dark).minimum(torch.where(linear, math.inf, readings))
         return (predicted + FLOOR).sqrt(), (readings.clamp(min=0) + FLOOR).sqrt()
 
-    def compare(self, capture: Capture, tile: Tile) -> tuple[Tensor, Tensor]:
+    def compare(self, capture: Shot, tile: CameraTile) -> tuple[Tensor, Tensor]:
         intensity = self.intensity(self.spectrum(capture.levels, tile), tile, self.places(tile.points))
         return self.amplitudes(intensity, capture.readings[tile.points])
 
@@ -241,7 +241,11 @@ class _Trials:
     """Sets a parameter by trying values on part of one tile, since descent finds some only from nearby."""
 
     def __init__(
-        self, fit: PanelFit, captures: Sequence[Capture], tiles: Sequence[Tile], places: Callable[[Tensor], Tensor]
+        self,
+        fit: PanelFit,
+        captures: Sequence[Shot],
+        tiles: Sequence[CameraTile],
+        places: Callable[[Tensor], Tensor],
     ) -> None:
         tile = max(tiles, key=lambda one: len(one.points))
         self._fit, self._captures, self._places = fit, captures[:TRIED_CAPTURES], places
@@ -268,7 +272,7 @@ class _Trials:
 
 
 @torch.no_grad()
-def starting_fit(prior: PanelModel, camera: CameraMap, captures: Sequence[Capture], guess_mm: float) -> PanelFit:
+def starting_fit(prior: PanelModel, camera: CameraMap, captures: Sequence[Shot], guess_mm: float) -> PanelFit:
     beam, reach_mm = prior.beam, 1.6 * abs(guess_mm) + 5
     rough, iris = PanelFit(prior, camera, 0), beam.iris or 1
     tiles = tiles_of(prior.shape, camera.sources, beam.to_pixels(reach_mm) * beam.wavelength_px * iris / 2)
@@ -294,7 +298,7 @@ def starting_fit(prior: PanelModel, camera: CameraMap, captures: Sequence[Captur
 
 
 def descend(
-    fit: PanelFit, captures: Sequence[Capture], tiles: Sequence[Tile], steps: int, on_step: Callable[[], object]
+    fit: PanelFit, captures: Sequence[Shot], tiles: Sequence[CameraTile], steps: int, on_step: Callable[[], object]
 ) -> None:
     groups = [{"params": parameters, "lr": rate} for parameters, rate in fit.rates()]
     optimiser, random = torch.optim.Adam(groups, betas=(0.85, 0.995), eps=1e-12, fused=True), np.random.default_rng(0)

@@ -12,9 +12,9 @@ from tqdm import tqdm
 from holoserve.calibration.measured_panel import FORMAT_VERSION, MeasuredPanel, stretched
 from holoserve.calibration.procedures.model.camera_map import CameraMap, find_camera
 from holoserve.calibration.procedures.model.fit import (
-    Capture,
+    CameraTile,
     PanelFit,
-    Tile,
+    Shot,
     descend,
     starting_fit,
     tiles_of,
@@ -28,7 +28,7 @@ from holoserve.optics.levels import Levels, as_levels, driven_levels, stroke_tab
 from holoserve.optics.panel_model import PanelModel
 from holoserve.optics.propagation import propagate
 from holoserve.protocol.errors import HoloserveError
-from holoserve.protocol.messages import Kind
+from holoserve.protocol.kinds import Kind
 
 FITTED, HELD_OUT = 42, 6  # captures. With the fringes, and the most tries at exposure, there are 100
 STEPS, STEPS_A_TILE = 700, 120
@@ -74,7 +74,7 @@ def _patterns(prior: PanelModel, encode: Encode) -> Iterator[Levels]:
 
 
 @torch.no_grad()
-def _misfit(fit: PanelFit, captures: list[Capture], tiles: list[Tile]) -> tuple[float, float]:
+def _misfit(fit: PanelFit, captures: list[Shot], tiles: list[CameraTile]) -> tuple[float, float]:
     """The sum of the squared errors, and that of the captures' own deviations."""
     pairs = [fit.compare(capture, tile) for capture in captures for tile in tiles]
     missed = sum(float((predicted - captured).square().sum()) for predicted, captured in pairs)
@@ -126,7 +126,7 @@ def _score_db(readings: Tensor, picture: Tensor, fit: PanelFit) -> float:
 
 
 @torch.no_grad()
-def _crops(fit: PanelFit, capture: Capture, frame: Tensor, tiles: list[Tile]) -> dict[str, Tensor]:
+def _crops(fit: PanelFit, capture: Shot, frame: Tensor, tiles: list[CameraTile]) -> dict[str, Tensor]:
     """A square of the camera's frame, and what the model predicts there."""
     tile = max(tiles, key=lambda one: len(one.points))
     pixels = torch.stack(torch.unravel_index(fit.camera.pixels[tile.points], frame.shape), 1).double()
@@ -162,20 +162,20 @@ def _exposed(setup: MeasurementSetup, levels: Levels) -> Tensor:
 
 def _capture(
     setup: MeasurementSetup, prior: PanelModel, encode: Encode, picture: Tensor, distance_mm: float
-) -> tuple[CameraMap, Tensor, list[Capture], Tensor]:
+) -> tuple[CameraMap, Tensor, list[Shot], Tensor]:
     """The camera's map, its frame of the picture, the captures, and the last one's whole frame."""
     frame = before = _exposed(setup, encode("image", picture))
     camera = find_camera(lambda field: setup.look(encode("field", field)), prior.shape, prior.beam, distance_mm)
     captures = []
     for levels in _patterns(prior, encode):
         frame = torch.from_numpy(setup.look(levels))
-        captures.append(Capture(levels, frame.flatten()[camera.pixels].half()))
+        captures.append(Shot(levels, frame.flatten()[camera.pixels].half()))
     return camera, before, captures, frame
 
 
 def _checked_fit(
-    prior: PanelModel, camera: CameraMap, captures: list[Capture], distance_mm: float
-) -> tuple[PanelFit, list[Tile], float]:
+    prior: PanelModel, camera: CameraMap, captures: list[Shot], distance_mm: float
+) -> tuple[PanelFit, list[CameraTile], float]:
     """With the share of the other captures' variance that it explains."""
     fit = starting_fit(prior, camera, captures, distance_mm)
     iris = 1.15 * max(fit.iris_size.item(), prior.beam.iris or 1)

@@ -25,7 +25,7 @@ from holoserve.models.kernels.cpu.rows import (
 )
 from holoserve.models.kernels.definitions import FarField, Masker
 from holoserve.models.kernels.pixels import Values
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.optics.far_field import Support
 from holoserve.optics.levels import Floats, Levels, Output
 
@@ -113,7 +113,7 @@ class CpuFarField(FarField):
 
         return masked_field
 
-    def store_light(self, light: Tensor, carrier: Carrier, out: Output) -> None:
+    def store_light(self, light: Tensor, carrier: SpareCarrier, out: Output) -> None:
         arguments = light.numpy(), carrier.down.numpy(), carrier.across.numpy(), as_destination(out)
         over_rows(_light_rows, out.levels.shape, *arguments)
 

@@ -246,6 +246,20 @@ def load_complex(_: Any, memory: Any, at: Any) -> Any:
 
 
 @operation
+def store_complex(_: Any, memory: Any, at: Any, pair: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = _address(builder, values[0], builder.add(values[1], values[1]))
+        real, imaginary = cgutils.unpack_tuple(builder, values[2])
+        for half in (0, 1):
+            picks = [(half * LANES + lane) // 2 + lane % 2 * LANES for lane in range(LANES)]
+            builder.store(
+                _shuffle(builder, real, imaginary, picks), builder.gep(start, [ir.IntType(32)(half)]), align=4
+            )
+
+    return types.none(memory, types.intp, pair), emit
+
+
+@operation
 def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: Any) -> Any:
     """Copy a square of LANES singles a side. Each side's rows start at the places that an array lists."""
 

@@ -18,7 +18,7 @@ from holoserve.models.kernels.cuda.threads import (
 )
 from holoserve.models.kernels.definitions import FarField, Masker
 from holoserve.models.kernels.pixels import f32
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.optics.beam import Shape
 from holoserve.optics.far_field import Support
 from holoserve.optics.levels import Output
@@ -55,5 +55,5 @@ class CudaFarField(FarField):
 
         return masked_field
 
-    def store_light(self, light: Tensor, carrier: Carrier, out: Output) -> None:
+    def store_light(self, light: Tensor, carrier: SpareCarrier, out: Output) -> None:
         over_pixels(_store_light, out.levels.shape, light, *carrier, out, block=UPRIGHT_BLOCK)

@@ -1,10 +1,17 @@
-"""holoserve screens, and release."""
+"""holoserve presets, screens and release."""
 
 from argparse import Namespace
 
+from holoserve.calibration.presets import PRESETS
 from holoserve.protocol.errors import HoloserveError
 from holoserve.server.displays.desktop import desktop_of
 from holoserve.server.displays.screens import find_screen, list_screens
+
+
+def presets(options: Namespace) -> None:
+    for name, preset in PRESETS.items():
+        keys = ", ".join(f"{key} {value}" for key, value in preset["slm"].items())
+        print(f"{name}\n  {keys}\n  {preset['source']}")
 
 
 def screens(options: Namespace) -> None:
