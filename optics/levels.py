@@ -76,8 +76,10 @@ def _as_table(levels: Tensor, response: Tensor) -> Tensor:
 def turn_table(response: Tensor) -> Tensor:
     """The nearest level for each slice of a turn, from the first turn of the stroke, so that it wraps only once."""
     wanted = (torch.arange(TABLE_SIZE, dtype=torch.float64) + 0.5) * (math.tau / TABLE_SIZE)
-    miss = ((wanted[:, None] - response + math.pi) % math.tau - math.pi).abs()
-    return _as_table(torch.where(response < math.tau, miss, math.inf).argmin(1), response)
+    (usable,) = torch.nonzero(response < math.tau, as_tuple=True)
+    apart = (wanted[:, None] - response[usable].double() % math.tau).abs_()
+    # The nearest way round a circle is the furthest from half a turn.
+    return _as_table(usable[apart.sub_(math.pi).abs_().numpy().argmax(1)], response)
 
 
 def stroke_table(response: Tensor, stroke: float) -> Tensor:

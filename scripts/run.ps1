@@ -58,7 +58,7 @@ if ((Get-Content ".venv\ready-$task" -ErrorAction SilentlyContinue) -ne $wanted)
 
 switch ($task) {
     'demo' { .venv\Scripts\holoserve.exe demo $rest }
-    'test' { .venv\Scripts\pytest.exe -n 2 --dist worksteal $rest }
+    'test' { .venv\Scripts\pytest.exe -n 3 --dist worksteal $rest }
     'gpu' { .venv\Scripts\python.exe scripts\gpu_report.py $rest }
 }
 exit $LASTEXITCODE

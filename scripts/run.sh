@@ -47,7 +47,7 @@ if [[ $(cat ".venv/ready-$task" 2>/dev/null) != "$wanted" ]]; then
 fi
 
 if [[ $task == test ]]; then
-  exec .venv/bin/pytest -n 2 --dist worksteal "$@"
+  exec .venv/bin/pytest -n 3 --dist worksteal "$@"
 elif [[ $task == gpu ]]; then
   exec .venv/bin/python scripts/gpu_report.py "$@"
 elif [[ $# == 0 && $OSTYPE == linux* && -z ${DISPLAY:-} ]]; then
