@@ -41,7 +41,7 @@ def test_the_wheel_has_every_module_and_the_weights_under_one_name(wheel):
 
 
 def test_the_client_installs_and_runs_without_torch(wheel, address, tmp_path):
-    (block,) = (block for block in code_blocks("docs/clients.md", "sh") if "--no-deps" in block)
+    (block,) = (block for block in code_blocks("docs/remote.md", "sh") if "--no-deps" in block)
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     for line in block.splitlines():

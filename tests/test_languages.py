@@ -135,7 +135,7 @@ def test_the_rendering_app_streams_its_buffers_or_its_own_field_and_the_focus_mo
 
     (command,) = (
         line
-        for block in code_blocks("docs/clients.md", "sh")
+        for block in code_blocks("docs/renderer.md", "sh")
         for line in block.splitlines()
         if line.endswith("renderer")
     )

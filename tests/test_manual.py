@@ -1,7 +1,9 @@
 """The manual's examples. Those of the guide, other languages and installing are run beside their own tests."""
 
 import re
+import runpy
 import shlex
+import sys
 
 import msgspec
 import pytest
@@ -14,11 +16,14 @@ from test_files import write_video
 from holoserve.cli.parser import build_parser
 from holoserve.clients import Client
 from holoserve.pipeline import load_rig
+from holoserve.protocol.keys import ServerKey
 from holoserve.protocol.messages import Receipt
+from holoserve.server.network.access import Access
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").rglob("*.md"))]
 SHAPE = (3, 96, 128)
 ADDRESS = "tcp://127.0.0.1:5555"
+REMOTE = "docs/remote.md"
 BRIEFLY = {"train": ["--steps", 3], "evaluate": ["--rig", "bench.toml"], "orap": ["--iterations", 3]}
 
 
@@ -30,12 +35,45 @@ def commands(page, language):
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with serving(pipeline_of((3, 1080, 1920))) as address, Client(address) as client:
-        for example in (example for page in PAGES for example in code_blocks(page, "python")):
+        for example in (example for page in PAGES if page != REMOTE for example in code_blocks(page, "python")):
             assert ADDRESS in example or "Pipeline" in example
             before = client.status()["frames"]["accepted"]
             exec(example.replace(ADDRESS, address), {})
             assert client.status()["frames"]["accepted"] > before or ADDRESS not in example
             client.configure(encoder={"refine": 0})
+
+
+def run_example(name, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_the_streaming_example_shows_every_frame(address, client, monkeypatch, capsys):
+    example = run_example("stream_rgbd.py", monkeypatch, address)
+    assert client.status()["frames"]["presented"] == example["FRAMES"] and "was presented" in capsys.readouterr().out
+
+
+def test_the_training_example_learns_an_encoder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_example("own_encoder.py", monkeypatch, 150)
+    mine, shipped = map(float, re.findall(r"scores (\S+) dB", capsys.readouterr().out))
+    assert 20 < mine < shipped  # a flat phase scores about 6 dB
+
+
+def test_the_guide_to_another_machine_gets_in_with_its_key(pipeline, tmp_path, monkeypatch, capsys):
+    (make_keys,), (example,) = commands(REMOTE, "sh"), code_blocks(REMOTE, "python")
+    assert run(*make_keys, cwd=tmp_path).returncode == 0
+    monkeypatch.chdir(tmp_path / "keys")
+    with serving(pipeline, access=Access(ServerKey.read(tmp_path / "keys/server.key"))) as address:
+        exec(example.replace("tcp://bench-pc:5555", address), {})
+    assert capsys.readouterr().out == "presented\n"
+
+
+@pytest.mark.xfail(reason="not every argument is described yet", strict=True)
+def test_the_reference_is_what_the_source_says():
+    script = runpy.run_path(str(ROOT / "scripts/make_reference.py"))
+    stale = [path.name for path, text in script["pages"]().items() if path.read_text("utf-8") != text]
+    assert not script["undocumented"] and not stale, "Describe each argument, and run scripts/make_reference.py."
 
 
 def test_the_commands_run(tmp_path):
@@ -71,7 +109,7 @@ def test_the_commands_run(tmp_path):
 def test_the_rest_is_well_formed(page, tmp_path):
     """A `console` block needs hardware or never ends. Its commands are run by other tests, on X servers."""
     text = (ROOT / page).read_text("utf-8")
-    assert set(re.findall(r"```(\w+)", text)) <= {"python", "sh", "console", "toml", "json", "matlab"}
+    assert set(re.findall(r"```(\w+)", text)) <= {"python", "sh", "console", "toml", "json", "matlab", "py", "text"}
     for words in commands(page, "console"):
         assert build_parser().parse_args(words).target
     for block in code_blocks(page, "toml"):

@@ -20,6 +20,7 @@ SETTLED_RAD = 0.08  # of change in a round
 WORST_JITTER_RAD = 0.25  # likewise, when rounds only undo each other
 LEAST_BEND = 0.2  # a flatter parabola would turn the laser's flicker into whole steps
 WIDEST_WINDOW = 40  # spot widths each way
+COUNTED_WIDTHS = 6  # each way, for the Strehl ratio. Further out there is more noise than light
 
 Terms = NDArray[np.float64]
 
@@ -60,6 +61,18 @@ def _best_shift(below: float, middle: float, above: float) -> float:
     return float(np.clip((above - below) / (2 * bend), -1.2, 1.2))
 
 
+def _strehl(frame: Floats, width_px: float, shape: Shape) -> float:
+    """The spot's peak as a share of its light, over the same for an even beam's perfect focus."""
+    reach = min(math.ceil(COUNTED_WIDTHS * width_px), min(frame.shape) // 3)
+    peak = np.unravel_index(frame.argmax(), frame.shape)
+    counted, is_dark = tuple(slice(max(0, at - reach), at + reach + 1) for at in peak), np.ones(frame.shape, bool)
+    is_dark[counted] = False
+    spot = frame[counted] - frame[is_dark].mean()
+    between_pixels = ndimage.zoom(spot, 5).max()
+    area_px = width_px**2 * min(shape) / max(shape)
+    return float(np.clip(between_pixels * area_px / max(spot.sum(), 1e-6), 0, 1))
+
+
 def measure_wavefront(setup: MeasurementSetup, order: int = 5) -> Measurement:
     """It goes on from the terms in force, and adds to the flatness map."""
     modes = _modes(setup.shape, order)
@@ -91,6 +104,6 @@ def measure_wavefront(setup: MeasurementSetup, order: int = 5) -> Measurement:
     phase = patterns.zernike(setup.shape, terms.tolist()).numpy()
     return Measurement(
         f"The correction is {phase.std():.2f} rad RMS, in {len(terms)} terms. The focus is {gain:.1f} times as bright.",
-        {"zernike": terms.round(4).tolist(), "peak_gain": gain},
+        {"zernike": terms.round(4).tolist(), "peak_gain": gain, "strehl": _strehl(after, width_px, setup.shape)},
         {"before": before, "after": after, "phase": phase},
     )
