@@ -9,6 +9,8 @@ theme:
   palette: { primary: teal, accent: teal }
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight: { extend_pygments_lang: [{ name: console, lang: sh }] } # ours have no prompts
   - pymdownx.superfences

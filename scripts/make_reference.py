@@ -113,25 +113,31 @@ def sentence(text):
     return text[0].upper() + text[1:] + "." * (not text.endswith("."))
 
 
+def written(action):
+    """An argument as it is typed."""
+    value = action.metavar or (f"{{{', '.join(map(str, action.choices))}}}" if action.choices else action.dest.upper())
+    value = " ".join(value) if isinstance(value, tuple) else value
+    if action.option_strings or action.nargs != "?":
+        value = {0: "", "?": f"[{value}]", "+": f"{value} ..."}.get(action.nargs, value)
+    return " ".join([*action.option_strings[:1], value]).strip()
+
+
 def commands():
     yield "# Commands"
     yield "Each command prints this help with `--help`. [Running the server](../running.md) says what they are for."
     for parser in subcommands(build_parser()):
-        rows, needed = [], []
-        for action in parser._actions[1:]:  # the first is --help
-            value = action.metavar or (",".join(map(str, action.choices)) if action.choices else action.dest.upper())
-            value = " ".join(value) if isinstance(value, tuple) else value
-            value = {0: "", "?": f"[{value}]", "+": f"{value} ..."}.get(action.nargs, value)
-            words = f"{', '.join(action.option_strings)} {value}".strip()
-            if not action.help:
-                undocumented.append(f"{parser.prog} {action.dest}")
-            if action.required or not action.option_strings:
-                needed.append(" ".join([*action.option_strings[:1], action.metavar or action.dest.upper()]))
-            rows.append([f"`{words.replace(',', ', ').replace(',  ', ', ')}`", (action.help or "") % vars(action)])
+        actions = parser._actions[1:]  # the first is --help
+        undocumented.extend(f"{parser.prog} {one.dest}" for one in actions if not one.help)
+        choices = [group._group_actions for group in parser._mutually_exclusive_groups if group.required]
+        needed = [[one] for one in actions if one.required] + choices
+        words = [f"({' | '.join(map(written, some))})" if some[1:] else written(some[0]) for some in needed]
+        more = ["[more arguments]"] * (len(actions) > sum(map(len, needed)))
         yield f"## {parser.prog.removeprefix('holoserve ')}"
         yield sentence(parser.description)
-        yield f"```text\n{' '.join([parser.prog, *needed])}{' [options]' * (len(rows) > len(needed))}\n```"
-        yield table(["Argument", "Meaning"], rows)
+        yield f"```text\n{' '.join([parser.prog, *words, *more])}\n```"
+        names = [" or ".join(f"`{name}`" for name in [written(one), *one.option_strings[1:]]) for one in actions]
+        helps = [(one.help or "") % vars(one) for one in actions]
+        yield table(["Argument", "Meaning"], list(zip(names, helps, strict=True)))
 
 
 def bounds(kind):
@@ -181,6 +187,7 @@ def keys(struct, inherited=()):
 def rig_keys():
     yield "# Rig keys"
     yield "[The rig file](../rig.md) has an example, and explains how the keys work together."
+    yield "TOML can't write None, so leave a key out to get that default."
     for field in types.type_info(Rig).fields:
         if isinstance(field.type, types.StructType):
             yield f"## [{field.name}]"
