@@ -14,7 +14,7 @@ from holoserve.models.kernels.definitions import MAP_ONE, Aim, torch_kernels
 from holoserve.models.networks.onnx_model import choose_model, shipped_panel_model
 from holoserve.models.networks.panel_network import PanelInputs
 from holoserve.models.real_panel.carriers import REACH, TABLE_SIDE
-from holoserve.models.spare_light import Carrier
+from holoserve.models.spare_light import SpareCarrier
 from holoserve.optics.beam import CPU, Beam, phasors
 from holoserve.optics.crosstalk import Crosstalk, border_distances, shares_of
 from holoserve.optics.far_field import Support, bench_support, paper_support
@@ -66,7 +66,7 @@ def double_phase(kernels, shape):
 
 def store_light(kernels, shape):
     def stored_by(far_field):
-        return lambda light, down, across, out: far_field.store_light(light, Carrier(down, across), out)
+        return lambda light, down, across, out: far_field.store_light(light, SpareCarrier(down, across), out)
 
     carrier = torch.randn(sum(shape), dtype=torch.complex64, generator=torch.Generator().manual_seed(0)).split(shape)
     carrier[0][-4:] = 0
@@ -154,7 +154,7 @@ def propagation(kernels, shape):
     grids = (shape[0] + 9, shape[1] + 7), tuple(next_fast_len(length + 30) for length in shape)
     for grid in grids[: 1 if SIMULATED else 2]:
         for beam in (Beam(520, 4, 0.6), Beam(638, 8, offset_px=(2.5, -1))):
-            for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 900)):
+            for source, distance_mm in product((field, field.abs(), pad(field, grid)), (0, -0.3, 4, 900)):
                 for size in (shape, grid):
                     plan, (ours, theirs) = PropagationPlan(grid, shape, beam, distance_mm), torch.full((2, *size), 9j)
                     ours = ours.to(kernels.device)
