@@ -25,8 +25,8 @@ not_in_nav: examples/*
 nav:
   - Home: index.md
   - Start: [first-light.md, how-it-works.md, glossary.md]
-  - Guides: [renderer.md, show.md, timing.md, own-model.md, figures.md, gpu.md, remote.md, docker.md]
+  - Guides: [renderer.md, show.md, spots.md, timing.md, own-model.md, figures.md, gpu.md, remote.md, docker.md]
   - Topics:
       [running.md, window.md, safety.md, rig.md, calibration.md, encoders.md, python.md, clients.md, files.md, protocol.md]
   - Reference: [reference/python.md, reference/commands.md, reference/rig-keys.md, reference/messages.md]
-  - The project: [performance.md, quality.md, tested.md, development.md, changelog.md]
+  - The project: [results.md, tested.md, development.md, changelog.md]

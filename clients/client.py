@@ -46,9 +46,17 @@ def _program() -> str:
 
 
 class Client:
-    """A connection to a holoserve server. Every failure raises HoloserveError. Threads may share one.
+    """A connection to a holoserve server. Every failure raises `HoloserveError`. Threads may share one client.
 
-    The server's log and status call it by `name`, which is by default the program's, with its process and host.
+    Use it in a `with` statement, or call `close`. Each call that shows a frame returns a `Receipt`.
+
+    Args:
+        address: The server's ZeroMQ address.
+        timeout_s: How long to wait for each reply.
+        shared_memory: Whether large frames go through shared memory when the server is on this host.
+        key: This client's file from `holoserve keys`, for a server that needs one.
+        name: What the server's log and status call this client. The default is the program's name. The process and the
+            host are added to it.
     """
 
     def __init__(
@@ -75,7 +83,14 @@ class Client:
         return self._sender.transport
 
     def show_field(self, field: ArrayLike, full_scale: FullScale = "auto", wait: Wait = "presented") -> Receipt:
-        """Encode and show a complex (H, W) or (C, H, W) field, or float16 with Re and Im last."""
+        """Encode a complex field, and show it.
+
+        Args:
+            field: Complex (C, H, W), or (H, W) for one laser, in the shape `status()["encoder"]["field_shape"]`. It may
+                also be float16, with a last axis for Re and Im.
+            full_scale: The amplitude that is shown as white. It is a number, "auto" or "smooth".
+            wait: Return once the frame is "accepted", "presented" or "settled".
+        """
         return self.show("field", field, full_scale=full_scale, wait=wait)
 
     def show_image(
@@ -89,16 +104,39 @@ class Client:
         depth_dioptres: ArrayLike | None = None,
         bottom_up: bool = False,
     ) -> Receipt:
-        """Show an sRGB (H, W), (H, W, 3) or (H, W, 4) picture, at one distance (10 mm) or with a depth a pixel."""
+        """Encode a picture, and show it. Give at most one of the distance and the two depth maps.
+
+        Args:
+            picture: sRGB of shape (H, W), (H, W, 3) or (H, W, 4), of any size. It is uint8, uint16, or floats from 0 to
+                1.
+            distance_mm: How far beyond the panel's image the picture is in focus. The default is 10.
+            depth_mm: That distance for each of the picture's pixels, as (H, W). NaN marks a hole.
+            full_scale: The amplitude that is shown as white. It is a number, "auto" or "smooth". The default is 1, or
+                "auto" for ORAP.
+            wait: Return once the frame is "accepted", "presented" or "settled".
+            depth_dioptres: A depth map in dioptres, for a rig that has `eyepiece_mm`.
+            bottom_up: Whether the first row of both arrays is the lowest, as in OpenGL.
+        """
         place = {"distance_mm": distance_mm, "depth_mm": depth_mm, "depth_dioptres": depth_dioptres}
         return self.show("image", picture, **place, bottom_up=bottom_up, full_scale=full_scale, wait=wait)
 
     def show_phase(self, radians: ArrayLike, wait: Wait = "presented", *, steer: bool = True) -> Receipt:
-        """Calibrate and show a phase map, without an encoder. `steer=False` leaves out the rig's steering."""
+        """Calibrate a phase and show it, without an encoder.
+
+        Args:
+            radians: Floats of the panel's shape, (C, H, W), or (H, W) for one laser. They needn't be wrapped.
+            wait: Return once the frame is "accepted", "presented" or "settled".
+            steer: Whether to add the rig's steering.
+        """
         return self.show("phase", radians, wait=wait, steer=steer)
 
     def show_levels(self, levels: ArrayLike, wait: Wait = "presented") -> Receipt:
-        """Show grey levels bit for bit."""
+        """Show grey levels bit for bit, with no calibration.
+
+        Args:
+            levels: uint8 of the panel's shape, or uint16 on a 10-bit panel.
+            wait: Return once the frame is "accepted", "presented" or "settled".
+        """
         return self.show("levels", levels, wait=wait)
 
     def show_spots(
@@ -115,42 +153,67 @@ class Client:
         """Show spots in the far field. Each goes on from this client's last spot near it, so that it doesn't blink.
 
         Args:
-            angles_deg: (N, 2) as x and y, which add to the rig's steering.
-            power: (N,), on any scale. It is what arrives. The default is the same for all.
-            focus_dioptres: (N,), as a lens at the panel's centre. A positive one converges.
-            wait: How far the frame gets before this returns.
-            laser: Which of three, from 0 for red. The others get black.
+            angles_deg: The (N, 2) angles to the right and down, which add to the rig's steering.
+            power: The (N,) powers that should arrive, on any scale. The default is the same for all.
+            focus_dioptres: For each spot, the power of a lens at the panel's centre. A positive lens converges.
+            wait: Return once the frame is "accepted", "presented" or "settled".
+            laser: Which of three lasers makes the spots, from 0 for red. The others get black.
             unit: With "camera_px", x and y are a column and a row of the camera that `calibrate mapping` measured.
-            pattern: One for every spot, such as {"name": "vortex", "charge": 2}.
+            pattern: A pattern that every spot gets, such as `{"name": "vortex", "charge": 2}`.
         """
         options = {"power": power, "focus_dioptres": focus_dioptres, "laser": laser, "unit": unit, "pattern": pattern}
         return self.show("spots", angles_deg, **options, wait=wait)
 
     def show(self, kind: Kind, array: ArrayLike, **options: Any) -> Receipt:
-        """Show an array of any kind. It may be changed again as soon as this returns."""
+        """Show a frame of any kind. You may change the array as soon as this returns.
+
+        Args:
+            kind: "field", "image", "phase", "levels" or "spots".
+            array: The first argument of that kind's own method, such as `show_field`.
+            **options: That method's other arguments.
+        """
         return msgspec.convert(self._send(kind, array, **options), Receipt)
 
     def show_pattern(self, name: str, wait: Wait = "presented", **settings: float) -> Receipt:
-        """Show an alignment pattern, with the keys of the rig's [idle]. "idle" is the rig's own.
+        """Show an alignment pattern, or a shaped beam.
 
-        Patterns of phase add up, as in "vortex+grating+lens".
+        Args:
+            name: The pattern's name, or "idle" for the rig's own. Patterns of phase add up, as in
+                "vortex+grating+lens".
+            wait: Return once the frame is "accepted", "presented" or "settled".
+            **settings: Other keys of the rig's `[idle]`, such as `period_px`.
         """
         pattern = None if name == "idle" else plain({"name": name, **settings})
         return msgspec.convert(self._ask(messages.ShowPattern(v=VERSION, pattern=pattern, wait=wait)), Receipt)
 
     def shared_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """An array of zeros to fill and show again and again. On the server's host, showing it copies nothing."""
+        """An array of zeros to fill and show again and again. On the server's host, showing it copies nothing.
+
+        Args:
+            shape: The array's shape.
+            dtype: The array's type.
+        """
         zeros = np.zeros(shape, dtype)  # costs nothing until it is touched
         with self._turn():
             shared = self._sender.slots.lend(zeros.nbytes) if 0 < zeros.nbytes <= MAX_ARRAY_BYTES else None
         return zeros if shared is None else shared.view(dtype).reshape(shape)
 
     def blank(self, wait: Wait = "presented") -> Receipt:
-        """Show black: all light goes outside the iris. It overrules another client's hold or sequence."""
+        """Show black until the next frame. It overrules another client's hold or sequence.
+
+        You may call it from any thread or from a signal handler, even during another call.
+
+        Args:
+            wait: Return once the frame is "accepted", "presented" or "settled".
+        """
         return self._at_once(messages.Blank(v=VERSION, wait=wait))
 
     def stop(self, wait: Wait = "presented") -> Receipt:
-        """Show black, and have every frame from any client refused until `resume`."""
+        """Show black as `blank` does, and have the server refuse every client's frames until `resume`.
+
+        Args:
+            wait: Return once the frame is "accepted", "presented" or "settled".
+        """
         return self._at_once(messages.Stop(v=VERSION, wait=wait))
 
     def resume(self) -> None:
@@ -159,9 +222,10 @@ class Client:
 
     @contextlib.contextmanager
     def hold(self, *, blank_if_lost: bool = False) -> Iterator[None]:
-        """Keep other clients off the panel. Leaving raises `hold_lost` if that failed at any moment.
+        """Keep other clients off the panel, in a `with` statement. Leaving raises `hold_lost` if that ever failed.
 
-        With `blank_if_lost`, the server shows black if this client dies while it holds.
+        Args:
+            blank_if_lost: Whether the server shows black if this client dies during the hold.
         """
         if not self._holds:
             self._ask(request := messages.Hold(v=VERSION, blank_if_lost=blank_if_lost))
@@ -178,7 +242,13 @@ class Client:
                     self._ask(messages.Unhold(v=VERSION))
 
     def upload(self, kind: Kind, arrays: Iterable[ArrayLike], **options: Any) -> int:
-        """Have these encoded ahead for `play`, in place of any before them. Returns how many there are."""
+        """Have frames encoded ahead for `play`, in place of any earlier ones. Returns how many there are.
+
+        Args:
+            kind: The kind of all of the frames, as for `show`.
+            arrays: The frames, in order.
+            **options: The options of `show`, for all of the frames.
+        """
         self._uploaded = count = 0
         for count, array in enumerate(arrays, start=1):
             self._send(kind, array, sequence=count - 1, **options)
@@ -186,20 +256,27 @@ class Client:
         return count
 
     def play(self, refreshes: int | None = None, repeats: int = 1) -> None:
-        """Start the uploaded sequence. The last frame stays. Any frame from this client stops it.
+        """Start the uploaded sequence, and return at once. Any frame from this client stops it.
 
-        By default a frame stays for one refresh, or for one turn of each of its colours and masks.
+        Args:
+            refreshes: How many refreshes each frame stays for. The default is one turn of its colours and masks.
+            repeats: How many times the sequence plays. Its last frame then stays on the panel.
         """
         if not self._uploaded:
             raise HoloserveError("bad_sequence", "There is no sequence to play. Call upload first.")
         self._ask(messages.Play(v=VERSION, length=self._uploaded, refreshes=plain(refreshes), repeats=plain(repeats)))
 
     def played(self) -> Playback:
-        """Wait for the sequence to end, and say how it went."""
+        """Wait for the sequence to end, and return its `Playback`."""
         return msgspec.convert(self._ask(messages.Played(v=VERSION)), Playback)
 
     def events(self, timeout_s: float | None = None, *, newest_only: bool = True) -> Subscription:
-        """An event for each swap from now on. A reader that falls behind skips to the newest, unless told not to."""
+        """Subscribe to an `Event` for each swap. Use the result in a `with` statement, and iterate over it.
+
+        Args:
+            timeout_s: Raise the error `timeout` if no event comes for this long. The default is to wait for ever.
+            newest_only: Whether a reader that falls behind skips to the newest event.
+        """
         address = self.status()["events"]
         if address.startswith("tcp:"):  # the server may know itself by another name
             address = f"{self._connection.address.rpartition(':')[0]}:{address.rpartition(':')[2]}"
@@ -210,14 +287,21 @@ class Client:
         return Subscription(address, self._connection.key, timeout_s, newest_only, confirm)
 
     def fate(self, frame: int) -> Receipt:
-        """The receipt of an earlier frame, as it stands now."""
+        """The receipt of an earlier frame, as it stands now.
+
+        Args:
+            frame: The number in its first receipt. The server remembers the last 4096 frames.
+        """
         return msgspec.convert(self._ask(messages.Fate(v=VERSION, frame=frame)), Receipt)
 
     def configure(self, *, redraw: bool = False, **sections: dict[str, Any]) -> int:
-        """Merge settings into the rig, all or none, for the frames sent from now on. Returns the new revision.
+        """Change the rig for the frames sent from now on. Either all keys change or none. Returns the new revision.
 
-        In a list with an entry for each laser, None keeps that laser's. With `redraw`, the frame on the panel is
-        encoded again, unless it is black. If it can't be, the error is `not_redrawn`, and the settings are in force.
+        Args:
+            redraw: Whether to encode the frame on the panel again, unless it is black. If that can't be done, the error
+                is `not_redrawn`, and the settings are still in force.
+            **sections: The keys to change in each section, such as `encoder={"name": "dpm"}`. In a list with an entry
+                for each laser, None keeps that laser's entry.
         """
         sections["calibration"], maps = split_maps(sections.get("calibration", {}))
         request = messages.Configure(v=VERSION, rig=plain(sections), redraw=bool(redraw))
@@ -234,17 +318,30 @@ class Client:
         return reply
 
     def status(self) -> dict[str, Any]:
+        """The server's settings, counts and health, as the protocol's `status` gives them."""
         return self._ask(messages.Status(v=VERSION))
 
     def snapshot(self, form: messages.SnapshotForm = "levels") -> NDArray[Any]:
-        """The (C, H, W) levels on the panel now; all (N, C, H, W) that take turns; or the video's (3, h, w) bytes."""
+        """What is on the panel now.
+
+        Args:
+            form: "levels" gives the (C, H, W) levels. "cycle" gives all (N, C, H, W) that take turns. "signal" gives
+                the video's (3, h, w) bytes.
+        """
         return self._array(messages.Snapshot(v=VERSION, form=form))
 
     def capture(self, laser: int = 0, exposure: float = 1, plane: messages.Plane = "fourier") -> NDArray[Any]:
-        """A frame from the camera of a server's simulated bench."""
+        """An 8-bit frame from a camera of the server's simulated bench.
+
+        Args:
+            laser: The laser that is on, from 0 for red.
+            exposure: A factor on the light that the camera collects.
+            plane: "fourier" for the camera in the focal plane, or "image" for the camera behind the iris.
+        """
         return self._array(messages.Capture(v=VERSION, laser=laser, exposure=float(exposure), plane=plane))
 
     def close(self) -> None:
+        """End the connection, with this client's hold, sequence and shared memory. Its last frame stays up."""
         with contextlib.suppress(IndexError):
             while True:
                 self._spare_connections.pop().close()

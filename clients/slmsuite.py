@@ -15,9 +15,14 @@ FULL_EXPOSURE_S = 1e-3  # in which the whole laser, in a perfect spot, just fill
 
 
 class Holoserve(SLM):  # type: ignore[misc]
-    """To slmsuite it is an ideal panel. The server adds its calibration, so load none here, but not its steering.
+    """An SLM for slmsuite, which sees an ideal panel. The server adds its calibration, but not its steering.
 
-    `laser` picks one of three, from 0 for red; the others get black.
+    Args:
+        address: The server's ZeroMQ address.
+        laser: Which of three lasers gets the phase, from 0 for red. The others get black.
+        wait: `set_phase` returns once the phase is "accepted", "presented" or "settled".
+        key: This client's file from `holoserve keys`, for a server that needs one.
+        **options: Further arguments for slmsuite's `SLM`.
     """
 
     def __init__(
@@ -51,6 +56,7 @@ class Holoserve(SLM):  # type: ignore[misc]
             raise HoloserveError("failed", "Another client replaced this phase before it could be used.")
 
     def close(self) -> None:
+        """End the connection to the server."""
         self._client.close()
 
 
@@ -58,11 +64,11 @@ class BenchCamera(Camera):  # type: ignore[misc]
     """The 8-bit camera of `holoserve serve --bench`, on which to rehearse a script.
 
     Args:
-        address: The server's.
-        laser: The one that is on, of three, from 0 for red.
+        address: The server's ZeroMQ address.
+        laser: Which of three lasers is on, from 0 for red.
         plane: "fourier" is a lens's focal plane, and "image" is behind the iris.
         key: This client's file, for a server that needs one.
-        options: Those of slmsuite's Camera.
+        **options: Further arguments for slmsuite's `Camera`.
     """
 
     def __init__(
@@ -95,4 +101,5 @@ class BenchCamera(Camera):  # type: ignore[misc]
         """It keeps no frames."""
 
     def close(self) -> None:
+        """End the connection to the server."""
         self._client.close()

@@ -71,10 +71,13 @@ def _limits(path: Path, known: Array, white: int, ends: Pair) -> tuple[Pair, boo
 def read_depth(
     path: str | PathLike[str], ends: Pair | None = None, limits: Pair | None = None, variable: str | None = None
 ) -> Array:
-    """An (H, W) map of floats for `Client.show_image`, with NaN for holes.
+    """An (H, W) depth map of floats for `Client.show_image`, with NaN for holes.
 
-    `ends` are the depths that the map's black and white stand for. Without them, its floats are the depths.
-    `limits` are the stored values that count as black and white. `variable` names an array or an OpenEXR channel.
+    Args:
+        path: A picture or a file of arrays.
+        ends: The depths that the map's black and white stand for. Without them, the file's floats are the depths.
+        limits: The stored values that count as black and white.
+        variable: The name of an array or of an OpenEXR channel, if the file has several.
     """
     stored, white = _stored(path := Path(path), variable)
     plane = _one_plane(path, stored)

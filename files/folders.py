@@ -52,7 +52,11 @@ def _taken(folder: Path, entries: list[Path], wanted: Callable[[Path], bool], wh
 
 
 def list_pictures(folder: str | PathLike[str]) -> list[Path]:
-    """The still pictures in a folder and those under it, in the order of their paths. It warns of other files."""
+    """The still pictures in a folder and under it, in the order of their paths. It warns of other files.
+
+    Args:
+        folder: The folder.
+    """
 
     def wanted(path: Path) -> bool:
         return path.suffix.lower() in PICTURE_SUFFIXES and not is_video(path)
@@ -62,7 +66,12 @@ def list_pictures(folder: str | PathLike[str]) -> list[Path]:
 
 
 def list_inputs(folder: str | PathLike[str], *, videos: bool = False) -> list[Path]:
-    """The still pictures and arrays directly in a folder, and its videos if asked. It warns of anything else."""
+    """The pictures and arrays directly in a folder, in the order of their numbers. It warns of anything else.
+
+    Args:
+        folder: The folder.
+        videos: Whether to list its videos too.
+    """
 
     def wanted(path: Path) -> bool:
         known = path.suffix.lower() in (*PICTURE_SUFFIXES, *ARRAY_SUFFIXES, *VIDEO_SUFFIXES)

@@ -22,7 +22,13 @@ from holoserve.protocol.messages import FullScale
 
 
 class Frame(NamedTuple):
-    """The arguments of `Client.show` and `Pipeline.encode`."""
+    """A frame that was read from a file. Show it with `client.show(frame.kind, frame.array, **frame.settings)`.
+
+    Attributes:
+        kind: What the array holds.
+        array: The picture, field, phase or levels.
+        settings: Its options, such as its depth map.
+    """
 
     kind: Kind
     array: Array
@@ -44,7 +50,21 @@ class Cue(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Meaning:
-    """What a file holds, and the files that go with it. Each field is an option of `holoserve send`."""
+    """What a file holds, and the files that go with it. Each argument is an option of `holoserve send`.
+
+    Args:
+        kind: What the file holds. By default a picture is an image, and a complex array is a field.
+        variable: Which of the file's arrays or OpenEXR layers to read.
+        phase: A file of phase, for which the first file is the amplitude.
+        phase_variable: Which of that file's arrays to read.
+        depth: A depth map for the picture.
+        depth_variable: Which of that file's arrays or channels to read.
+        depth_range: The depths that the map's black and white stand for.
+        depth_limits: The map's stored values that count as black and white.
+        depth_unit: "mm", which is the default, or "dioptres".
+        distance_mm: Where a picture with no depth map is in focus.
+        full_scale: The amplitude that is shown as white.
+    """
 
     kind: Kind | None = None
     variable: str | None = None
@@ -119,7 +139,13 @@ def _of_raster(raster: Raster, kind: Kind | None) -> tuple[Kind, Array]:
 
 
 def read_file(path: str | PathLike[str], kind: Kind | None = None, variable: str | None = None) -> tuple[Kind, Array]:
-    """A file's array, with its kind. A picture is an image and a complex array is a field, unless `kind` says."""
+    """The kind of a still file, and its array.
+
+    Args:
+        path: A picture or a file of arrays.
+        kind: What the file holds. By default a picture is an image, and a complex array is a field.
+        variable: Which of the file's arrays or OpenEXR layers to read.
+    """
     if needs_ffmpeg(path := Path(path)):
         raise bad_file(f"{path} is a video, which only `holoserve send` plays.")
     if not holds_arrays(path):
@@ -153,7 +179,12 @@ def _read_pair(path: Path, phase_path: Path, meaning: Meaning) -> Array:
 
 
 def read_frame(path: str | PathLike[str], meaning: Meaning | None = None) -> Frame:
-    """What `holoserve send` would send for a still file."""
+    """The `Frame` that `holoserve send` would send for a still file.
+
+    Args:
+        path: A picture or a file of arrays.
+        meaning: What the file holds, and the files that go with it.
+    """
     meaning = meaning or Meaning()
     if meaning.phase:
         return Frame("field", _read_pair(Path(path), Path(meaning.phase), meaning), meaning.settings())

@@ -125,10 +125,13 @@ def _receive(device: Device, newest: SimpleQueue[Any], leaving: threading.Event)
 
 
 def read_live(source: str, fps: float | None = None) -> Iterator[Array]:
-    """Pictures like those of `read_picture`. Each is the newest, so a slow reader never falls behind.
+    """Yield pictures like those of `read_picture`. Each is the newest, so a slow reader never falls behind.
 
-    `source` is written as for `holoserve send`, and `fps` is how often a screen is needed. It ends with a recording
-    that is served as a stream. Any other end raises HoloserveError with the code `no_source`.
+    It ends with a recording that is served as a stream. Any other end raises the error `no_source`.
+
+    Args:
+        source: A webcam, a screen or a stream, written as for `holoserve send`.
+        fps: How often a screen is copied.
     """
     device, newest, leaving = device_of(source, fps), SimpleQueue[Any](), threading.Event()
     receiver = threading.Thread(target=_receive, args=(device, newest, leaving), name="source", daemon=True)

@@ -46,6 +46,9 @@ def read_picture(path: str | PathLike[str], layer: str | None = None) -> Array:
     """A still picture as its author saw it, for `Client.show_image`.
 
     It is upright sRGB of shape (H, W), (H, W, 3) or (H, W, 4), in uint8, uint16 or floats from 0 to 1.
-    `layer` names one of an OpenEXR file's.
+
+    Args:
+        path: The picture's file.
+        layer: Which layer of an OpenEXR file to read.
     """
     return read_raster(Path(path), layer).picture()

@@ -24,7 +24,11 @@ def needs_ffmpeg(path: Path) -> bool:
 
 
 def is_video(path: str | PathLike[str]) -> bool:
-    """Whether it plays. A damaged picture doesn't, and reading it says what is wrong."""
+    """Whether a file has frames to play. A damaged picture has none, and reading it says what is wrong.
+
+    Args:
+        path: The file.
+    """
     try:
         return needs_ffmpeg(path := Path(path)) or (not holds_arrays(path) and has_pages(path))
     except HoloserveError:
@@ -38,9 +42,12 @@ def bounded_s(path: Path, duration_s: float) -> float:
 
 
 def read_video(path: str | PathLike[str]) -> Iterator[tuple[float, Callable[[], Array]]]:
-    """Each frame's duration in seconds, and a call for its picture, which a dropped frame can do without.
+    """Yield each frame's duration in seconds, with a call that gives its picture as `read_picture` would.
 
-    The pictures are like those of `read_picture`.
+    To drop a frame, leave out its call.
+
+    Args:
+        path: A video, an animation, or a file of several pages.
     """
     if needs_ffmpeg(path := Path(path)):
         from holoserve.files.ffmpeg import read_video_file

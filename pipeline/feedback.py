@@ -41,10 +41,10 @@ class Server(Protocol):
 class Balance:
     """What feedback did. The most even spots that it saw are on the panel.
 
-    Args:
-        corrections: The factor by which it multiplied each spot's power for those.
-        spreads: As measured at first, and after each correction.
-        receipt: Of the frame on the panel.
+    Attributes:
+        corrections: The factor by which each spot's power was multiplied to get those spots.
+        spreads: The spread that was measured at first, and after each correction.
+        receipt: The receipt of the frame on the panel.
     """
 
     corrections: Numbers
@@ -106,15 +106,18 @@ def balance_spots(
     spread: float = EVEN_ENOUGH,
     **options: Any,
 ) -> Balance:
-    """Show spots, and correct their powers until they measure as wanted. The panel is held meanwhile.
+    """Show spots, and correct their powers until they measure as wanted. It holds the panel, and returns a `Balance`.
 
     Args:
         slm: A `Client`.
-        angles_deg: As `show_spots` takes them, and likewise `power`, `focus_dioptres` and the `options`.
-        camera: One in the spots' focal plane, for which the rig has a mapping, or its name as `--camera` takes it.
+        angles_deg: The spots' places, as for `Client.show_spots`.
+        power: The relative power that each spot should have.
+        focus_dioptres: Each spot's focus.
+        camera: A camera in the spots' focal plane, or its name as for `--camera`. The rig must have its mapping.
         measure: In place of a camera, a function that returns each spot's power as it is now, on any scale.
-        corrections: The most to make.
-        spread: The measured one at which to stop.
+        corrections: The most corrections to make.
+        spread: The measured spread at which to stop.
+        **options: The other options of `Client.show_spots`, such as `laser`.
     """
     if (camera is None) == (measure is None) or corrections < 0:
         raise HoloserveError("bad_request", "Give either camera or measure, and corrections from 0.")

@@ -72,10 +72,13 @@ def _black_levels(rig: Rig, backend: Backend, planes: list[Callable[[], Tensor]]
 
 
 class Pipeline:
-    """One rig on one backend. One thread at a time may encode with it; any number may check frames.
+    """Turns frames into grey levels for one rig, with no server. One thread at a time may encode with it.
+
+    Any number of threads may check frames. Its `simulator` gives the light of its levels, and its `field_shape` is the
+    shape that a field must have.
 
     Args:
-        rig: The default is an ideal RGB 1080p panel.
+        rig: The bench. The default is an ideal RGB 1080p panel.
         backend: "auto", "cpu", "cuda" or "tensorrt".
         inherited: What `reconfigured` hands on. Leave it out.
     """
@@ -96,7 +99,11 @@ class Pipeline:
                 self._prove()
 
     def reconfigured(self, sections: dict[str, Any]) -> "Pipeline":
-        """A new pipeline with these settings merged in. It opens no file that the settings name, and rereads none."""
+        """A new pipeline with some settings changed. It reads no file, so the settings may name none.
+
+        Args:
+            sections: The keys to change in each section, such as `{"encoder": {"refine": 3}}`.
+        """
         refuse_paths(sections)
         calibrations, rig = self.calibrations.merged(self.rig, sections)
         check_live(self.rig, rig)
@@ -105,14 +112,27 @@ class Pipeline:
         )
 
     def encode(self, kind: Kind, array: ArrayLike, **options: Any) -> Levels:
-        """(C, H, W) levels for one input, or (N, C, H, W) for a cycle of N masks. The options are those of `check`.
+        """The (C, H, W) grey levels for one frame, or (N, C, H, W) for a cycle of N masks, as a NumPy array.
 
-        With one `stream=Stream()` for many frames, each goes on from the last, as a client's do.
+        Args:
+            kind: "field", "image", "phase", "levels" or "spots".
+            array: A NumPy array or a torch tensor, as for that kind's method of `Client`.
+            **options: That method's options, such as `distance_mm` or `full_scale`, except for `wait`. The
+                option `stream` takes a `Stream`.
         """
         return as_levels(self.encode_on_device(kind, array, **options))
 
     def encode_on_device(self, kind: Kind, array: ArrayLike, **options: Any) -> Tensor:
-        """The same levels, left on the backend's device. An input that is there already never visits the host."""
+        """The same levels as a tensor on the backend's device. It is int16 on a 10-bit panel.
+
+        An input that is on that device already never visits the host.
+
+        Args:
+            kind: "field", "image", "phase", "levels" or "spots".
+            array: A NumPy array or a torch tensor, as for that kind's method of `Client`.
+            **options: That method's options, such as `distance_mm` or `full_scale`, except for `wait`. The
+                option `stream` takes a `Stream`.
+        """
         device, stream = self.backend.device, options.pop("stream", None)
         with self.backend.working():
             frame = admit(kind, array, Options(**options), self.reception)

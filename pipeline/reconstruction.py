@@ -57,5 +57,11 @@ def complex_field(pipeline: Pipeline, levels: Levels, focus_mm: float | None = N
 
 
 def focal_stack(pipeline: Pipeline, levels: Levels, distances_mm: Iterable[float]) -> Iterator[Tensor]:
-    """The (C, H, W) linear intensity at each distance in turn, with white at 1. A cycle is averaged, as by an eye."""
+    """Yield the (C, H, W) linear intensity at each distance in turn, with white at 1.
+
+    Args:
+        pipeline: Its rig gives the lasers, the iris, the flips and the panel.
+        levels: (C, H, W), or a cycle of (N, C, H, W), which is averaged as by an eye.
+        distances_mm: The distances from the panel's image.
+    """
     return (field.abs().square_().mean(0) for field in _near_fields(pipeline, levels, distances_mm))

@@ -38,6 +38,19 @@ Entry = TypeVar("Entry")
 
 
 class Rig(Section, frozen=True):
+    """The description of one bench. It can't be changed: make one with `load_rig`, or with `Rig().merged(...)`.
+
+    Attributes:
+        version: The version of the rig file's format.
+        slm: The panel, its lasers and its video signal.
+        optics: The iris and the eyepiece.
+        steering: The angle by which the beam is turned.
+        colour: Each laser's trims.
+        encoder: The encoder and its settings.
+        calibration: What is known of the panel's faults.
+        idle: The pattern that is shown at start-up.
+    """
+
     version: Annotated[int, Meta(ge=1)] = FORMAT_VERSION
     slm: Slm = Slm()
     optics: Optics = Optics()
@@ -65,7 +78,7 @@ class Rig(Section, frozen=True):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of the levels: lasers, rows, columns."""
+        """The shape of the levels, as lasers, rows and columns."""
         return len(self.slm.wavelengths_nm), *self.panel
 
     @property
@@ -167,7 +180,11 @@ class Rig(Section, frozen=True):
         return self.merged(calibration={"panel": self.calibration.panel or "typical"})
 
     def merged(self, **sections: Any) -> "Rig":
-        """A copy with these keys changed: rig.merged(encoder={"name": "dpm"})."""
+        """A copy with some keys changed. A bad key or value raises `HoloserveError`.
+
+        Args:
+            **sections: The keys to change in each section, such as `encoder={"name": "dpm"}`.
+        """
         return merge(self, sections, "Bad setting")
 
 

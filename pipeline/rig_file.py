@@ -83,7 +83,11 @@ def portable(rig: Rig, path: Path) -> Sections:
 
 
 def load_rig(path: str | Path) -> Rig:
-    """Read a rig file. The paths in it count from its own folder."""
+    """Read a rig file, and return its `Rig`.
+
+    Args:
+        path: The TOML file. The paths in it count from its own folder.
+    """
     return _parse(_read(Path(path)), Path(path))
 
 

@@ -1,4 +1,4 @@
-"""The sections of a rig file. docs/rig.md explains each key."""
+"""The sections of a rig file. Their docstrings become the manual's page of rig keys."""
 
 import math
 from itertools import pairwise
@@ -44,6 +44,30 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Slm(Section, frozen=True):
+    """The panel, its lasers and its video signal.
+
+    Attributes:
+        preset: A name from `holoserve presets`, which fills in the panel's keys. Your own keys win over it.
+        width: The panel's width in pixels.
+        height: The panel's height in pixels.
+        pitch_um: The distance between the centres of its pixels.
+        wavelengths_nm: One laser's wavelength, or those of red, green and blue.
+        settle_ms: The time from a swap until the light is steady, with the display's latency. The default is a cautious
+            guess, which `holoserve calibrate settling` replaces.
+        refresh_hz: The video's rate. `doctor` checks it, and it paces sequences where there is no vsync.
+        channel: The colour channel that the panel reads.
+        bits: For a 10-bit panel, the place of each bit from the highest, such as "R7".
+        colour_mode: Whether three lasers go to the video's R, G and B as planes, or take turns.
+        colour_refreshes: How many refreshes each colour stays for, where colours take turns.
+        signal_width: The video mode's width, if it is larger than the panel's.
+        signal_height: The video mode's height, if it is larger than the panel's.
+        left: The column of that mode at which the panel starts.
+        top: The row of that mode at which the panel starts.
+        flip_x: Whether to mirror frames from left to right.
+        flip_y: Whether to turn frames upside down.
+        invert: Whether a higher level gives less phase.
+    """
+
     preset: str | None = None
     width: Side = 1920
     height: Side = 1080
@@ -85,6 +109,17 @@ class Slm(Section, frozen=True):
 
 
 class Optics(Section, frozen=True):
+    """The relay and the eyepiece.
+
+    Attributes:
+        iris: The iris's radius, as a share of the Nyquist angle at the shortest wavelength. It is 0.7 if you give
+            neither this nor the diameter.
+        iris_diameter_mm: The iris's diameter, in place of `iris`.
+        focal_length_mm: The first lens's focal length, which goes with that diameter.
+        eyepiece_mm: The eyepiece's focal length, for depths in dioptres.
+        infinity_mm: The distance of the eyepiece's focal plane from the panel's image.
+    """
+
     iris: Annotated[float, Meta(ge=0.01, le=WIDEST_IRIS)] | None = None
     iris_diameter_mm: Millimetres | None = None
     focal_length_mm: Millimetres | None = None
@@ -97,12 +132,28 @@ class Optics(Section, frozen=True):
 
 
 class Steering(Section, frozen=True):
+    """A ramp of phase that turns every laser by the same angle.
+
+    Attributes:
+        x_deg: The angle to the right.
+        y_deg: The angle downwards.
+    """
+
     x_deg: Degrees = 0.0
     y_deg: Degrees = 0.0
 
 
 class Colour(Section, frozen=True):
-    """Each list is empty, or has an entry for each laser. A pair is x, y."""
+    """Trims that match the lasers to each other. Each list is empty, or has an entry for each laser.
+
+    Attributes:
+        only: Blacks out the other two lasers, and leaves this one as bright as it was.
+        gain: The laser's share of its light. It applies after the exposure is set, and not to phases or spots.
+        offset_px: [x, y], which moves a field or a picture right and down.
+        focus_mm: Moves the focus of a field or a picture along the beam.
+        offset_deg: [x, y], which adds to the steering, and so moves the far field.
+        focus_dioptres: Adds a lens, which moves the far field's focus. A positive lens converges.
+    """
 
     only: Literal["all", "red", "green", "blue"] = "all"
     gain: tuple[Annotated[float, Meta(ge=0, le=1)], ...] = ()
@@ -113,6 +164,20 @@ class Colour(Section, frozen=True):
 
 
 class EncoderSettings(Section, frozen=True):
+    """How fields and pictures become phase.
+
+    Attributes:
+        name: The encoder.
+        refine: The number of steps of refinement after the encoder.
+        flatten: On a real panel, whether to correct slow aberration behind the iris too.
+        layers: The most layers that a depth map is cut into.
+        layout: Where ORAP's picture lies in the far field.
+        start: Whether ORAP starts from a random mask, or from a smooth lens.
+        cycle: How many of ORAP's masks take turns on the panel.
+        masks: Files from `holoserve orap`, in place of the default masks.
+        models: Your own ONNX files, in place of the shipped networks.
+    """
+
     name: EncoderName = "shuffleresnet"
     refine: Annotated[int, Meta(ge=0, le=100)] = 0
     flatten: bool = False
@@ -166,7 +231,19 @@ class Origins(Section, frozen=True, omit_defaults=True):
 
 
 class CalibrationSettings(Section, frozen=True):
-    """Each list is empty, or has an entry for each laser."""
+    """What is known of the panel's faults. Each list is empty, or has an entry for each laser.
+
+    Attributes:
+        panel: What is assumed of a laser that has no model. The default is "typical" with a preset, `--display slm` or
+            `--bench`, and otherwise "ideal".
+        model: A file from `holoserve calibrate model`, or "" for none.
+        lut: The response, as a CSV file, or as one of the keys `rows`, `max_phase_pi` and `two_pi_level`.
+        wavefront: A flatness map's file, or "" for none.
+        zernike: Noll's terms to add, from the first, in radians RMS. There may be up to 66.
+        crosstalk_rms_px: [x, y], the width of the Gaussian that blurs the phase. [0, 0] leaves that to `panel`.
+        mapping: Where each angle lands on the camera, as `holoserve calibrate mapping` measures it.
+        origin: The camera, the panel and the laser of each measured entry. The server writes this.
+    """
 
     panel: Literal["typical", "ideal"] | None = None
     model: tuple[str, ...] = ()
@@ -179,6 +256,25 @@ class CalibrationSettings(Section, frozen=True):
 
 
 class Pattern(Section, frozen=True):
+    """A pattern. The rig's own is shown at start-up, and by the name "idle".
+
+    Attributes:
+        name: The pattern's name. Patterns of phase add up, with + between their names.
+        period_px: The period of `grating` or `stripes`.
+        angle_deg: The direction of `grating`. 0 sends the light right, and 90 sends it down.
+        dioptres: The power of `lens`. A positive lens converges.
+        charge: The charge of `vortex`.
+        noll: Noll's index of the term for `zernike`.
+        radians: The RMS size of that term.
+        count: The number of `dots` across the panel's shorter side.
+        level: The level that takes turns with level 0 in `stripes`.
+        size_deg: The width, the diameter or the length of a shaped beam.
+        height_deg: The height of `flat_top`. The default is its width.
+        thickness_deg: The thickness of `ring`. With 0, it is as thin as can be.
+        turn_deg: How far `flat_top` or `line` is turned, from the right towards down.
+        beam_mm: For a shaped beam, the Gaussian beam's 1/e^2 diameter. The default is the measured beam.
+    """
+
     name: str = "black"  # one of PATTERNS, or several PHASES with + between them
     period_px: Annotated[float, Meta(ge=2, le=1e6)] = 16.0
     angle_deg: Number = 0.0

@@ -22,10 +22,19 @@ from holoserve.protocol.messages import DEFAULT_DISTANCE_MM
 
 @dataclass(frozen=True)
 class Light:
-    intensity: Tensor  # (C, h, w), linear, with white at 1
-    efficiency: float  # what passes the iris, or falls inside ORAP's picture, of even lasers as bright as their peaks
+    """Simulated light.
+
+    Attributes:
+        intensity: A (C, h, w) tensor of linear intensity, with white at 1.
+        efficiency: The light that passes the iris, or that lands in ORAP's picture. It is a share of an even beam at
+            the laser's peak intensity.
+    """
+
+    intensity: Tensor
+    efficiency: float
 
     def picture(self) -> NDArray[np.uint8]:
+        """The intensity as an 8-bit sRGB picture, with its colours last."""
         return linear_to_picture(self.intensity)
 
 
@@ -48,6 +57,8 @@ class Panel(Protocol):
 
 @dataclass(frozen=True)
 class Simulator:
+    """Gives the light of grey levels, on a panel with the faults that the rig states. Use a pipeline's `simulator`."""
+
     beams: Sequence[Beam]  # as the rig states them
     panels: Sequence[Panel]
     supports: Sequence[Support] | None
@@ -63,9 +74,11 @@ class Simulator:
         return [panel.light_of(planes) for panel, planes in zip(self.panels, lasers, strict=True)]
 
     def __call__(self, levels: Levels, focus_mm: float = DEFAULT_DISTANCE_MM) -> Light:
-        """The light behind the iris at `focus_mm`; for ORAP the far field, on a square of angles.
+        """The `Light` behind the iris. For ORAP it is the far field, on a square of angles.
 
-        A cycle of (N, C, H, W) levels is averaged, as by an eye.
+        Args:
+            levels: (C, H, W) levels, or a cycle of (N, C, H, W), which is averaged as by an eye.
+            focus_mm: The distance from the panel's image. ORAP ignores it.
         """
         lights = self.leaving(levels)
         if self.supports is not None:

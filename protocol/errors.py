@@ -2,7 +2,12 @@
 
 
 class HoloserveError(Exception):
-    """`code` is for programs; the message names the cause and the remedy."""
+    """The error that every failure raises. It has its arguments as attributes.
+
+    Args:
+        code: A short name for programs to test, such as "wrong_shape".
+        message: The cause and the remedy, for people.
+    """
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

@@ -60,19 +60,19 @@ def gallery(pictures: dict[str, np.ndarray], columns: int, cell: tuple[float, fl
     return figure
 
 
-def exposed(intensity: torch.Tensor) -> np.ndarray:
-    """As a camera would set its exposure."""
+def light_on(bench: Bench, pipeline: Pipeline) -> np.ndarray:
+    """What the bench's faulty panel makes of the scene, in colour."""
+    pairs = zip(bench.seen_along(pipeline.rig.beams), pipeline.encode("image", SCENE), strict=True)
+    intensity = torch.stack([propagate(panel.light_of(plane), panel.beam, 10) for panel, plane in pairs]).abs().square()
     return linear_to_picture(intensity * (0.8 / intensity.quantile(0.995)))
 
 
-def light_on(bench: Bench, pipeline: Pipeline, picture: np.ndarray, mm: float = 10, wider: float = 1) -> np.ndarray:
-    """What the bench's faulty panel makes of a picture, behind an iris that is `wider` times the stated one."""
-    panels, levels = bench.seen_along(pipeline.rig.beams), pipeline.encode("image", picture)
-    fields = [
-        propagate(panel.light_of(plane), replace(panel.beam, iris=panel.beam.iris * wider), mm)
-        for panel, plane in zip(panels, levels, strict=True)
-    ]
-    return exposed(torch.stack(fields).abs().square())
+def captured(bench: Bench, pipeline: Pipeline, picture: np.ndarray, iris: float = GREEN.iris) -> np.ndarray:
+    """As `holoserve capture` saves it, from the camera behind an iris of this size."""
+    setup = setup_on(bench, replace(GREEN.beams[0], iris=iris), 0, "image")
+    setup.show(pipeline.encode("image", picture)[0], True)
+    frame = torch.from_numpy(setup.expose())
+    return linear_to_picture(frame[None] / frame.max())
 
 
 def with_tables(bench: Bench, rig: Rig) -> Pipeline:
@@ -90,7 +90,7 @@ def before_and_after(options: argparse.Namespace) -> None:
             measure_laser(setup, before.rig, before.calibrations, laser, 10)[1].write(path)
     after = before.reconfigured({"calibration": {"model": [MeasuredPanel.read(path).entries() for path in paths]}})
     pictures = {"Simulated light, with a response table alone": before, "The same panel, after calibrate model": after}
-    figure = gallery({title: light_on(bench, one, SCENE) for title, one in pictures.items()}, 2)
+    figure = gallery({title: light_on(bench, one) for title, one in pictures.items()}, 2)
     save(figure, options.output / "before-and-after.jpg")
 
 
@@ -142,22 +142,22 @@ def model(options: argparse.Namespace) -> None:
     setup = setup_on(bench, GREEN.beams[0], 0, "image")
     measurement, measured = measure_laser(setup, before.rig, before.calibrations, 0, 10)
     save_plot("model", measurement, options.output / "model.jpg")
-    after, letter = before.reconfigured({"calibration": {"model": [measured.entries()]}}), letter_f(GREEN.panel).numpy()
+    mirrored = before.reconfigured({"calibration": {"model": [measured.entries()]}})
+    before, after = (one.reconfigured({"slm": {"flip_x": True}}) for one in (before, mirrored))
+    letter, moved = letter_f(GREEN.panel).numpy(), bench_for(GREEN, 0)
+    moved.image_camera.distance_mm = 35
     pictures = {
-        "Good (all six are simulated)": light_on(bench, after, letter),
-        "Mirrored": light_on(bench, after, letter)[:, ::-1],
-        "Out of focus": light_on(bench, after, letter, mm=35),
-        "The iris is wider than was measured": light_on(bench, after, letter, wider=1.75),
-        "No model": light_on(bench, before, letter),
-        "No model, and the panel taken as ideal": light_on(
+        "Good (all six are simulated)": captured(bench, after, letter),
+        "Mirrored": captured(bench, mirrored, letter),
+        "Out of focus": captured(moved, after, letter),
+        "The iris is wider than was measured": captured(bench, after, letter, iris=1.05),
+        "No model": captured(bench, before, letter),
+        "No model, and an ideal panel assumed": captured(
             bench, before.reconfigured({"calibration": {"panel": "ideal"}}), letter
         ),
     }
-    save(gallery(pictures, 3, (3.4, 2.55)), options.output / "letter-f.jpg")
-    pictures = {
-        "The picture that was sent": SCENE,
-        "Its simulated light, with one laser": light_on(bench, after, SCENE),
-    }
+    save(gallery(pictures, 3, (3.4, 2.6)), options.output / "letter-f.jpg")
+    pictures = {"The picture that was sent": SCENE, "What the simulated camera sees": captured(bench, after, SCENE)}
     save(gallery(pictures, 2), options.output / "photo.jpg")
 
 

@@ -23,10 +23,11 @@ FOLDER = Path(__file__).parents[1] / "docs/reference"
 # For each public module, the names to list. None stands for its __all__.
 PUBLIC = {
     "holoserve.clients": None,
-    "holoserve.clients.slmsuite": ["Holoserve"],
+    "holoserve.clients.slmsuite": ["Holoserve", "BenchCamera"],
     "holoserve.pipeline": None,
     "holoserve.pipeline.simulation": ["Simulator", "Light"],
     "holoserve.pipeline.reconstruction": ["complex_field", "focal_stack"],
+    "holoserve.pipeline.feedback": ["balance_spots", "Balance"],
     "holoserve.files": None,
     "holoserve.models.training.export": ["export_encoder"],
 }
@@ -35,10 +36,13 @@ METHODS = {
     "Pipeline": ["encode", "encode_on_device", "reconfigured", "warm_up"],
     "Rig": ["shape", "iris", "merged"],
     "Simulator": ["__call__"],
+    "BenchCamera": ["close"],
+    "Stream": [],
     "Frame": [],
     "Meaning": [],
 }
-HANDED_OUT = "Simulator"  # by a pipeline; users don't make one
+NO_ARGUMENTS = "Simulator", "Stream"  # that users give
+RESULTS = "Balance", "Frame", "Light"  # whose arguments are read as attributes, as those of a msgspec struct are
 
 undocumented = []
 
@@ -72,12 +76,12 @@ def meanings_of(thing, names):
 def call(name, thing):
     """Its signature, its prose and its arguments."""
     prose = described(thing)[0]
-    if isinstance(thing, property) or name == HANDED_OUT:
+    if isinstance(thing, property) or name in NO_ARGUMENTS:
         return [prose]
     given = [one for one in inspect.signature(thing).parameters.values() if one.name != "self"]
     names = [one.name for one in given]
     rows = [[f"`{one}`", meaning] for one, meaning in zip(names, meanings_of(thing, names), strict=True)]
-    if issubclass(thing if inspect.isclass(thing) else object, msgspec.Struct) or name in ("Frame", "Light"):
+    if issubclass(thing if inspect.isclass(thing) else object, msgspec.Struct) or name in RESULTS:
         return [prose, table(["Attribute", "Meaning"], rows)]
     words = str(inspect.Signature([one.replace(annotation=one.empty) for one in given])).replace("'", '"')
     if len(name + words) > 80:

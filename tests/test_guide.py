@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import code_blocks, idle_levels, refused, run, serve_command
+from helpers import code_blocks, refused, run, serve_command
 from physics import amplitude_of, scene
 from PIL import Image
 from real_light import bench_for, leak, shown_score
@@ -36,7 +36,10 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path, monkeypatch):
     rig = tmp_path / "rehearsal.toml"
     rig.write_text(code_blocks(GUIDE, "toml")[0] + "width = 192\nheight = 128\n")
     (_, *serve), *steps = commands("sh")
-    steps[3:3] = [["calibrate", name, "--camera", "simulated"] for name in ("mapping", "crosstalk")]
+    after_wavefront = [step[:2] for step in steps].index(["calibrate", "wavefront"]) + 1
+    others = [["calibrate", name, "--camera", "simulated"] for name in ("mapping", "crosstalk")]
+    steps[after_wavefront:after_wavefront] = others
+    Image.fromarray(photo := scene(128, 192)).save(tmp_path / "photo.png")
 
     def do(*arguments):
         result = run(*arguments, "--connect", address, cwd=tmp_path)
@@ -50,18 +53,19 @@ def test_the_guide_ends_in_a_corrected_hologram(tmp_path, monkeypatch):
         process.stdout.readline()
         assert process.stdout.readline() == "The panel is typical at 520 nm.\n"
         results = [do(*step) for step in steps]
-        assert all(" frames" in one.stderr for one in results if one.args[0] == "calibrate")
-        assert "The model is good." in "".join(one.stdout for one in results) and not client.status()["held"]
+        for measured in (one for one in results if one.args[0] == "calibrate"):
+            assert " frames" in measured.stderr and measured.stdout.splitlines()[-1].startswith("PASSED."), measured
+        assert not client.status()["held"]
         levels = client.snapshot()
     records = [json.loads(path.read_text()) for path in tmp_path.glob("*-520nm-*.json")]
     assert len(records) == len(list(tmp_path.glob("*-520nm-*.png"))) == 6
     assert all(record["version"] == 2 and "simulated" in record["conditions"]["camera"] for record in records)
-    restarted = Pipeline(load_rig(rig).merged(idle={"name": "f"}))
-    with refused("bad_calibration", "crosstalk_rms_px, lut, model, settle_ms, zernike", "simulated bench"):
+    restarted = Pipeline(load_rig(rig))
+    with refused("bad_calibration", "crosstalk_rms_px, lut, mapping, model, settle_ms, zernike", "simulated bench"):
         Settings(restarted, None, real_screen=True)
     bench = bench_for(restarted.rig, 0)
-    assert (idle_levels(restarted) == levels).all()
+    assert (restarted.encode("image", photo) == levels).all()
     assert 1e3 * (bench.latency_s + 4 * bench.relaxation_s) / 3 < restarted.rig.slm.settle_ms < 150
-    assert shown_score(bench, restarted, scene(128, 192)[..., 1])[0] > 35 and leak(bench, restarted) < 0.005
+    assert shown_score(bench, restarted, photo[..., 1])[0] > 35 and leak(bench, restarted) < 0.005
     letter = amplitude_of(np.asarray(Image.open(tmp_path / "f.png"))) ** 2  # it covers a tenth of the panel
     assert 0.06 < np.mean(letter > letter.max() / 3) < 0.1 and np.median(letter) < 0.05 * letter.max()

@@ -69,7 +69,14 @@ def test_the_guide_to_another_machine_gets_in_with_its_key(pipeline, tmp_path, m
     assert capsys.readouterr().out == "presented\n"
 
 
-@pytest.mark.xfail(reason="not every argument is described yet", strict=True)
+def test_the_docker_guide_sets_what_the_compose_file_reads():
+    """There is no Docker here to run it with."""
+    guide, compose = ((ROOT / name).read_text("utf-8") for name in ("docs/docker.md", "docker/compose.yaml"))
+    assert set(re.findall(r"HOLOSERVE_\w+", guide)) == set(re.findall(r"HOLOSERVE_\w+", compose))
+    (options,) = re.findall(r'HOLOSERVE_OPTIONS="(.*)"', guide)
+    assert build_parser().parse_args(["serve", *options.split()]).display == "slm"
+
+
 def test_the_reference_is_what_the_source_says():
     script = runpy.run_path(str(ROOT / "scripts/make_reference.py"))
     stale = [path.name for path, text in script["pages"]().items() if path.read_text("utf-8") != text]

@@ -9,9 +9,10 @@ def load(folder, text):
     return load_rig(folder / "rig.toml")
 
 
-def test_every_key_has_a_default_and_the_manual_shows_them(tmp_path):
+def test_every_key_has_a_default_and_the_manuals_example_opens(tmp_path):
     assert load(tmp_path, "") == Rig()
-    assert load(tmp_path, code_blocks("docs/rig.md", "toml")[0]) == Rig().merged(optics={"iris": 0.7})
+    example = load(tmp_path, code_blocks("docs/rig.md", "toml")[0])
+    assert example.sequential and example.iris == pytest.approx(0.6)  # 6.75 mm x 8 um / (200 mm x 450 nm)
 
 
 def test_a_file_from_notepad_opens(tmp_path):

@@ -25,6 +25,7 @@ from holoserve.calibration.procedures.wavefront import measure_wavefront
 from holoserve.calibration.records import FORMAT_VERSION, Conditions, Record
 from holoserve.calibration.response import direction
 from holoserve.cli.calibration.applying import apply_model, apply_record
+from holoserve.cli.calibration.verdicts import verdict
 from holoserve.cli.lasers import laser_index
 from holoserve.cli.outputs import check_suffix, unused, write_picture
 from holoserve.cli.remote import open_client
@@ -124,6 +125,7 @@ def calibrate(options: Namespace) -> None:
             apply_model(client, measured)
         else:
             apply_record(client, Record.read(path))
+        print(verdict(options.procedure, record.results))
 
 
 def capture(options: Namespace) -> None:

@@ -43,10 +43,17 @@ def distance(text: str) -> float:
 
 
 rig_file, connect, laser = (argparse.ArgumentParser(add_help=False) for _ in range(3))
-rig_file.add_argument("--rig", type=Path, metavar="FILE", help="default: an ideal RGB 1080p panel")
+rig_file.add_argument("--rig", type=Path, metavar="FILE", help="the rig file (default: an ideal RGB 1080p panel)")
 rig = argparse.ArgumentParser(add_help=False, parents=[rig_file])
-rig.add_argument("--backend", choices=("auto", "cpu", "cuda", "tensorrt"), default="auto")
-laser.add_argument("--laser", choices=("red", "green", "blue"), help="the one that is on, of three")
-connect.add_argument("--connect", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
-connect.add_argument("--timeout-s", type=positive, default=10, metavar="S", help="default: %(default)s")
-connect.add_argument("--key", type=Path, metavar="FILE", help="this client's, from `holoserve keys`")
+rig.add_argument(
+    "--backend",
+    choices=("auto", "cpu", "cuda", "tensorrt"),
+    default="auto",
+    help="what encodes the frames (default: the fastest)",
+)
+laser.add_argument("--laser", choices=("red", "green", "blue"), help="which of three lasers is on")
+connect.add_argument("--connect", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="the server (default: %(default)s)")
+connect.add_argument(
+    "--timeout-s", type=positive, default=10, metavar="S", help="how long to wait for a reply (default: %(default)s)"
+)
+connect.add_argument("--key", type=Path, metavar="FILE", help="this client's key, from `holoserve keys`")

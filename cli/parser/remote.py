@@ -41,25 +41,38 @@ def _add_calibrate(commands: Commands) -> None:
     for name, summary in PROCEDURES.items():
         sub = procedures.add_parser(name, help=summary, description=summary, parents=[connect, laser])
         sub.set_defaults(target="calibration.measuring:calibrate")
-        sub.add_argument("-o", "--output", type=Path, metavar="FILE.json", help="default: a new name, with the time")
+        sub.add_argument(
+            "-o", "--output", type=Path, metavar="FILE.json", help="the result (default: a new name, with the time)"
+        )
         detector = sub.add_mutually_exclusive_group(required=True)
         detector.add_argument("--camera", help=CAMERA_HELP)
         if name == "response":
             detector.add_argument("--readings", type=Path, metavar="CSV", help="rows of level and power, from a meter")
-            sub.add_argument("--held-level", type=whole, default=0, metavar="L", help="in those readings (default: 0)")
+            sub.add_argument(
+                "--held-level",
+                type=whole,
+                default=0,
+                metavar="L",
+                help="the other stripes' level in those readings (default: 0)",
+            )
         if name == "model":
             meaning = "roughly, from the panel's image to the camera (default: %(default)s)"
             sub.add_argument("--distance-mm", type=distance, default=10.0, metavar="Z", help=meaning)
         if name == "wavefront":
             sub.add_argument(
-                "--order", type=int, choices=range(2, 11), default=5, metavar="N", help="radial (default: 5)"
+                "--order",
+                type=int,
+                choices=range(2, 11),
+                default=5,
+                metavar="N",
+                help="the highest radial order (default: 5)",
             )
     summary = "put a measurement, a model, a table or a flatness map in force"
     load = procedures.add_parser("load", help=summary, description=summary, parents=[connect, laser])
     load.set_defaults(target="calibration.applying:load")
     load.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a measurement's .json, or a model's .npz")
     load.add_argument("--lut", type=Path, metavar="CSV", help="rows of grey level and radians")
-    load.add_argument("--wavefront", type=Path, metavar="FILE", help="BMP, PNG, NPY or Santec's CSV")
+    load.add_argument("--wavefront", type=Path, metavar="FILE", help="a flatness map: BMP, PNG, NPY or Santec's CSV")
 
 
 def pattern_names(text: str) -> str:
@@ -85,7 +98,9 @@ def add_commands(commands: Commands) -> None:
     commands.add("remote:stop", "show black on a running server, and refuse all frames until `resume`", connect)
     commands.add("remote:resume", "take frames again after `stop`", connect)
     configure = commands.add("remote:configure", "change a running server's rig, and redraw its frame", connect)
-    configure.add_argument("settings", nargs="+", metavar="SECTION.KEY=VALUE")
+    configure.add_argument(
+        "settings", nargs="+", metavar="SECTION.KEY=VALUE", help="keys of the rig, with values as in TOML"
+    )
     configure.add_argument("--laser", choices=("red", "green", "blue"), help="each value is for this laser alone")
     configure.add_argument("--no-redraw", dest="redraw", action="store_false", help="leave the frame on the panel")
     commands.add("remote:save", "write a running server's settings to its rig file", connect)
@@ -95,7 +110,7 @@ def add_commands(commands: Commands) -> None:
         "calibration.measuring:capture", "save what a camera sees of the panel's frame", connect, laser
     )
     capture.add_argument("--camera", required=True, help=CAMERA_HELP)
-    capture.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png")
+    capture.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.png", help="the picture to write")
     capture.add_argument("--linear", action="store_true", help="write 16-bit linear light, as the camera gave it")
     status = commands.add("remote:status", "print a running server's health; piped, all of its status as JSON", connect)
     status.add_argument("--json", action="store_true", help="print JSON on a terminal too")

@@ -14,9 +14,11 @@ def add_commands(commands: Commands) -> None:
     demo.add_argument("--display", choices=("mock", "none"), help="default: mock, or none if saving with no screen")
 
     serve = commands.add("serve:serve", "run the server", rig)
-    serve.add_argument("--display", choices=DISPLAYS, default="mock", help="default: %(default)s")
+    serve.add_argument("--display", choices=DISPLAYS, default="mock", help="where frames go (default: %(default)s)")
     serve.add_argument("--screen", metavar="NAME_OR_INDEX", help="the panel, as `holoserve screens` lists it")
-    serve.add_argument("--bind", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
+    serve.add_argument(
+        "--bind", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="where to listen (default: %(default)s)"
+    )
     serve.add_argument("--key", type=Path, metavar="FILE", help="server.key: let in only the clients that it lists")
     serve.add_argument("--trusted-network", action="store_true", help="allow an address beyond loopback with no key")
     serve.add_argument("--events", metavar="ADDRESS", help="where swaps are published (default: any free port)")
@@ -26,7 +28,7 @@ def add_commands(commands: Commands) -> None:
     doctor.add_argument("--screen", metavar="NAME_OR_INDEX", help="the panel; shutter the laser, and stop the server")
     keys = commands.add("keys:keys", "make the keys that let a client reach the server from another machine")
     keys.add_argument("folder", type=Path, metavar="FOLDER", help="for server.key, which is kept if it is there")
-    keys.add_argument("--client", default="client", metavar="NAME", help="the new one (default: %(default)s)")
+    keys.add_argument("--client", default="client", metavar="NAME", help="the new client's name (default: %(default)s)")
     commands.add("panels:presets", "list the known panels")
     commands.add("panels:screens", "list the screens")
     release = commands.add("panels:release", "dismiss the black that a dead server left; shutter the laser")

@@ -13,7 +13,9 @@ def add_commands(commands: Commands) -> None:
     source = spots.add_mutually_exclusive_group(required=True)
     meaning = "a row for each spot: x_deg, y_deg, and if wanted its power and focus_dioptres"
     source.add_argument("file", nargs="?", type=Path, metavar="FILE.csv", help=meaning)
-    source.add_argument("--grid", type=positive, nargs=2, metavar=("ACROSS", "DOWN"))
+    source.add_argument(
+        "--grid", type=positive, nargs=2, metavar=("ACROSS", "DOWN"), help="a grid of so many equal spots"
+    )
     spots.add_argument("--pitch-deg", type=float, metavar="D", help="of the grid (default: 0.05)")
     spots.add_argument("--centre-deg", type=float, nargs=2, metavar=("X", "Y"), help="of the grid (default: 0 0)")
     feedback = spots.add_mutually_exclusive_group()

@@ -125,7 +125,10 @@ class Reception:
 
 @dataclass(frozen=True)
 class Stream:
-    """What one client's frames hand on to the next."""
+    """What one client's frames hand on to the next: a smooth exposure, the places of layers, and the spots' phases.
+
+    Make one with `Stream()`, and pass it as `stream` to each `Pipeline.encode` of a run of frames.
+    """
 
     exposure: SmoothExposure = field(default_factory=SmoothExposure)
     layers: SteadyLayers = field(default_factory=SteadyLayers)
