@@ -32,7 +32,7 @@ class Flatness:
     early_wrap: tuple[int, int] | None = None  # the grey at which such a map wraps, and the more that its form allows
 
     @classmethod
-    def of_radians(cls, radians: NDArray[Any], panel: Shape) -> "Flatness":
+    def of_radians(cls, radians: NDArray[Any], panel: Shape) -> Flatness:
         """Raises ValueError."""
         if radians.dtype.kind != "f":
             raise ValueError(f"it holds {radians.dtype}, not radians as floats")

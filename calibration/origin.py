@@ -25,7 +25,7 @@ class Origin(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     def simulated(self) -> bool:
         return self.camera.startswith("simulated")
 
-    def suits(self, other: "Origin") -> bool:
+    def suits(self, other: Origin) -> bool:
         """A model's numbers have single precision, and a rig may give its panel's keys in place of a preset."""
         numbers = zip(msgspec.structs.astuple(self)[:5], msgspec.structs.astuple(other), strict=False)
         return all(math.isclose(*pair, rel_tol=1e-5) for pair in numbers) and len({self.preset, other.preset, ""}) < 3

@@ -51,7 +51,7 @@ def _table(means: dict[str, Scores]) -> str:
         rows.append([(name if name.isprintable() else repr(name)).replace("|", r"\|"), *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths, strict=True)) + " |" for row in rows)
 
 
 def _advice(means: dict[str, Scores]) -> Iterator[str]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _console_handlers: list[object] = []  # Windows may call one until the process ends
 
 
-def mock_for(display: str, bench_seed: int | None = None) -> contextlib.AbstractContextManager["Mock | None"]:
+def mock_for(display: str, bench_seed: int | None = None) -> contextlib.AbstractContextManager[Mock | None]:
     if display != "mock":
         return contextlib.nullcontext()
     from holoserve.cli.window.mock import Mock
@@ -28,7 +28,7 @@ def mock_for(display: str, bench_seed: int | None = None) -> contextlib.Abstract
     return Mock(bench_seed)
 
 
-def run_until_signal(server: "Server", mock: "Mock | None", on_ready: Callable[[str], None]) -> None:
+def run_until_signal(server: Server, mock: Mock | None, on_ready: Callable[[str], None]) -> None:
     """Ctrl-C, Ctrl-Break and SIGTERM stop it cleanly. A closed terminal kills it, which leaves the panel black."""
 
     def stop(number: int, frame: object) -> None:
@@ -64,7 +64,7 @@ def serve(options: Namespace) -> None:
         _serve(options, mock.let_in(access) if mock else access, mock)
 
 
-def _serve(options: Namespace, access: Access, mock: "Mock | None") -> None:
+def _serve(options: Namespace, access: Access, mock: Mock | None) -> None:
     from holoserve.calibration.bench import Bench
     from holoserve.pipeline import Pipeline, Rig, load_rig
     from holoserve.pipeline.unsaved import UnsavedCalibration

@@ -17,7 +17,7 @@ def unwinding_on_signals() -> Iterator[None]:
             signal.signal(other, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
-    def handle_with(handler: "signal._HANDLER") -> None:
+    def handle_with(handler: signal._HANDLER) -> None:
         with suppress(ValueError):  # only the main thread gets signals
             for number in caught:
                 signal.signal(number, handler)

@@ -54,7 +54,7 @@ class Subscription:
     def close(self) -> None:
         self._closing.close()
 
-    def __enter__(self) -> "Subscription":
+    def __enter__(self) -> Subscription:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -53,7 +53,7 @@ class Space(NamedTuple):
     transfer: str | float = "srgb"
 
     @classmethod
-    def of_codes(cls, primaries: int, transfer: int) -> "Space":
+    def of_codes(cls, primaries: int, transfer: int) -> Space:
         if primaries not in PRIMARIES or transfer not in TRANSFERS:
             raise ValueError(f"its colours (H.273 primaries {primaries}, transfer {transfer}) are not a display's")
         return cls(PRIMARIES[primaries], TRANSFERS[transfer])

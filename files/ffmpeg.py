@@ -70,7 +70,7 @@ def _deinterlaced(frames: Iterator[Any]) -> Iterator[Any]:
             try:
                 while True:
                     yield graph.pull()
-            except (av.BlockingIOError, av.EOFError):
+            except av.BlockingIOError, av.EOFError:
                 if changed:
                     break
 

@@ -34,7 +34,7 @@ class Frame(NamedTuple):
     array: Array
     settings: dict[str, Any]
 
-    def for_lasers(self, count: int) -> "Frame":
+    def for_lasers(self, count: int) -> Frame:
         """With one laser, a grey hologram that was saved as RGB counts once."""
         array = self.array
         thrice = self.kind != "image" and count == 1 and array.ndim == 3 and len(array) == 3

@@ -27,7 +27,7 @@ def reading(what: Path | str, remedy: str) -> Iterator[None]:
     """Whatever a decoder raises in the block becomes `bad_file`."""
     try:
         yield
-    except (HoloserveError, ModuleNotFoundError):
+    except HoloserveError, ModuleNotFoundError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise bad_file(f"Can't read {what}: {error.strerror}.") from None

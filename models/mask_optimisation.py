@@ -126,4 +126,6 @@ def _matched_lens(shares: Tensor, samples: Tensor, beam: Tensor) -> Tensor:
 
 def smooth_mask(amplitude: Tensor, support: Support, beam_sums: tuple[Tensor, Tensor]) -> Tensor:
     """Unit phasors with no speckle of their own, which match the `line_sums` of the beam to those of this picture."""
-    return torch.outer(*map(_matched_lens, line_sums(amplitude), support.indices(amplitude.device), beam_sums))
+    return torch.outer(
+        *map(_matched_lens, line_sums(amplitude), support.indices(amplitude.device), beam_sums, strict=True)
+    )

@@ -114,7 +114,7 @@ class OrapEncoder:
                 used = (strengths / self._largest_shares(retained)).max()
                 used = one_if_black(used.clamp(min=least if full_scale is None else full_scale))
                 shares = (strengths * self._gains / used).float()
-                down, across = map(partial(torch.where, shares[:, None] < FAINT), self._faint, self._usual)
+                down, across = map(partial(torch.where, shares[:, None] < FAINT), self._faint, self._usual, strict=True)
                 down *= self._mixer.strengths(retained, shares)[:, None]
             for laser, (field, support) in enumerate(zip(fields, self.supports, strict=True)):
                 out = Output(levels[laser], self._lasers[laser].quantiser, fault)

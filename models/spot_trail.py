@@ -64,7 +64,7 @@ class SpotTrail:
         self._last: dict[float, Footprint] = {}
         self.prediction: Prediction | None = None  # for the very last
 
-    def __copy__(self) -> "SpotTrail":
+    def __copy__(self) -> SpotTrail:
         branch = SpotTrail()
         branch._last, branch.prediction = dict(self._last), self.prediction
         return branch

@@ -29,7 +29,7 @@ class Beam:
     def to_degrees(self, cycles: float) -> float:
         return math.degrees(math.asin(max(-1, min(1, cycles * self.wavelength_px))))
 
-    def flipped(self, axes: tuple[int, ...]) -> "Beam":
+    def flipped(self, axes: tuple[int, ...]) -> Beam:
         """As it lies with these axes, of -2 and -1, reversed."""
         down, across = (-1 if axis in axes else 1 for axis in (-2, -1))
         steering, centre = ((down * y, across * x) for y, x in (self.steering, self.iris_centre))

@@ -36,7 +36,7 @@ class Crosstalk(NamedTuple):
     across: Tensor
 
     @classmethod
-    def gaussian(cls, x_px: float, y_px: float) -> "Crosstalk":
+    def gaussian(cls, x_px: float, y_px: float) -> Crosstalk:
         return cls(*(shares_of(torch.special.ndtr(border_distances() / max(rms, 1e-3))) for rms in (y_px, x_px)))
 
     @property
@@ -45,10 +45,10 @@ class Crosstalk(NamedTuple):
         x_px, y_px = (_width_keeping(stripe_contrast(shares)) for shares in (self.across, self.down))
         return x_px, y_px
 
-    def flipped(self, axes: tuple[int, ...]) -> "Crosstalk":
+    def flipped(self, axes: tuple[int, ...]) -> Crosstalk:
         return Crosstalk(*(one.flip(0, 1) if axis in axes else one for one, axis in zip(self, (-2, -1), strict=True)))
 
-    def nearest(self) -> "Crosstalk":
+    def nearest(self) -> Crosstalk:
         """With three neighbours, which take over the shares of those beyond them."""
         return Crosstalk(*(torch.stack([one[:, :2].sum(1), one[:, 2], one[:, 3:].sum(1)], 1) for one in self))
 
@@ -113,7 +113,7 @@ class Sampling(NamedTuple):
     down_columns: Tensor  # (PLACES ** 2, 1, taps, 1)
 
     @classmethod
-    def of(cls, crosstalk: Crosstalk, steering: tuple[float, float], taps: int = GATHERED) -> "Sampling":
+    def of(cls, crosstalk: Crosstalk, steering: tuple[float, float], taps: int = GATHERED) -> Sampling:
         tilt, filters = -math.tau * (steering[0] * OFFSETS[:, None] + steering[1] * OFFSETS), gathering(taps)
         rows, columns = filters.repeat(PLACES, 1)[:, None, None], filters.repeat_interleave(PLACES, 0)[:, None, :, None]
         return cls(*(one.to(crosstalk.down) for one in (crosstalk.kernel(), tilt.flatten(), rows, columns)))

@@ -26,11 +26,11 @@ class Support:
     left: int
 
     @classmethod
-    def whole(cls, panel: Shape) -> "Support":
+    def whole(cls, panel: Shape) -> Support:
         """All of the far field, as fftshift lays it out."""
         return paper_support(panel, panel)
 
-    def within(self, outer: "Support") -> Block:
+    def within(self, outer: Support) -> Block:
         """Its rows and columns in an array that covers `outer`."""
         top, left = self.top - outer.top, self.left - outer.left
         return slice(top, top + self.shape[0]), slice(left, left + self.shape[1])

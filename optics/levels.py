@@ -28,18 +28,18 @@ class Quantiser(NamedTuple):
     wavefront: Tensor  # (H, W) int16: steps to add
 
     @classmethod
-    def ideal(cls, device: torch.device | str = "cpu") -> "Quantiser":
+    def ideal(cls, device: torch.device | str = "cpu") -> Quantiser:
         return cls(torch.empty(0, dtype=torch.uint8), torch.empty((0, 0), dtype=torch.int16)).to(device)
 
     @classmethod
-    def of(cls, response: Tensor, added_rad: Tensor) -> "Quantiser":
+    def of(cls, response: Tensor, added_rad: Tensor) -> Quantiser:
         """For a panel with this phase for each level, adding a map of radians unless that is one number."""
         table, wavefront = cls.ideal()
         if not torch.equal(response, IDEAL_RESPONSE):
             table = turn_table(response)
         return cls(table, to_steps(added_rad) if added_rad.ndim else wavefront)
 
-    def to(self, device: torch.device | str) -> "Quantiser":
+    def to(self, device: torch.device | str) -> Quantiser:
         return Quantiser(self.table.to(device), self.wavefront.to(device))
 
     def levels(self, steps: Tensor) -> Tensor:

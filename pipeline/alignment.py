@@ -83,7 +83,7 @@ def pattern_phase(pattern: Pattern, panel: PanelModel) -> Tensor:
     return phase.remainder(math.tau).float()
 
 
-def pattern_input(pattern: Pattern, reception: "Reception") -> tuple[Kind, NDArray[np.generic]]:
+def pattern_input(pattern: Pattern, reception: Reception) -> tuple[Kind, NDArray[np.generic]]:
     """For any pattern but black, which depends on the panel."""
     rig = reception.rig
     if pattern.name in ("ramp", "stripes"):

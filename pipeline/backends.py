@@ -59,7 +59,7 @@ def blamed_on(name: str) -> Iterator[None]:
         raise HoloserveError("no_backend", f"The {name} backend can't run ({cause}). {remedy}") from error
 
 
-def _frame_ms(pipeline: "Pipeline") -> float:
+def _frame_ms(pipeline: Pipeline) -> float:
     field, times = photo_like_field(pipeline.field_shape).to(pipeline.backend.device), []
     for _ in range(9):
         start = time.perf_counter()

@@ -98,7 +98,7 @@ class Pipeline:
             if backend.name != "cpu" and not inherited.trusted:
                 self._prove()
 
-    def reconfigured(self, sections: dict[str, Any]) -> "Pipeline":
+    def reconfigured(self, sections: dict[str, Any]) -> Pipeline:
         """A new pipeline with some settings changed. It reads no file, so the settings may name none.
 
         Args:
@@ -162,7 +162,7 @@ class Pipeline:
             used = self._fill(frame, cycle, stream := stream or Stream(), lambda: moments.append(backend.now()))
             moments.append(backend.now())
         stages = ("prepare", "encode")[1 - len(moments) :]
-        timing_ms = dict(zip(stages, map(backend.elapsed_ms, moments, moments[1:]), strict=True))
+        timing_ms = dict(zip(stages, map(backend.elapsed_ms, moments[:-1], moments[1:], strict=True), strict=True))
         return Rendered(self._finite(used), timing_ms, frame.prediction(stream))
 
     def pattern(self, pattern: Pattern) -> Frame:

@@ -45,7 +45,7 @@ class Probe:
     options: dict[str, Any] = field(default_factory=dict)
     encoded: bool = True  # whether a scene is followed beyond its target
 
-    def checked(self, pipeline: "Pipeline") -> Frame:
+    def checked(self, pipeline: Pipeline) -> Frame:
         return pipeline.check(self.kind, self.array, **self.options)
 
 
@@ -60,7 +60,7 @@ def _fields(photo: Tensor) -> Iterator[Probe]:
     yield Probe("a field in double precision", "field", photo.to(torch.complex128), encoded=False)
 
 
-def _pictures(pipeline: "Pipeline") -> Iterator[Probe]:
+def _pictures(pipeline: Pipeline) -> Iterator[Probe]:
     rows, columns = panel = pipeline.rig.panel
     rgba = photo_like_field((4, *panel)).real.clamp(0, 1).permute(1, 2, 0)
     rgb, near = (255 * rgba[..., :3]).byte(), not pipeline.encoder.far_field
@@ -84,7 +84,7 @@ def _pictures(pipeline: "Pipeline") -> Iterator[Probe]:
             yield Probe("a depth in dioptres", "image", rgb, {"depth_dioptres": dioptres}, False)
 
 
-def _holograms(pipeline: "Pipeline") -> Iterator[Probe]:
+def _holograms(pipeline: Pipeline) -> Iterator[Probe]:
     rig = pipeline.rig
     noise = torch.rand(rig.shape, generator=torch.Generator().manual_seed(0))
     levels = (noise * rig.level_count).to(torch.uint16 if rig.slm.bits else torch.uint8)
@@ -93,7 +93,7 @@ def _holograms(pipeline: "Pipeline") -> Iterator[Probe]:
     yield Probe("a frame of levels", "levels", levels)
 
 
-def _faulty(pipeline: "Pipeline") -> Iterator[Probe]:
+def _faulty(pipeline: Pipeline) -> Iterator[Probe]:
     spoiled: list[tuple[Kind, Sequence[int], complex]] = [
         ("field", pipeline.field_shape, complex(0, math.nan)),
         ("image", (9, 16), math.nan),
@@ -106,7 +106,7 @@ def _faulty(pipeline: "Pipeline") -> Iterator[Probe]:
         yield Probe(f"the kind '{kind}' with a value of {value}", kind, array)
 
 
-def _render(pipeline: "Pipeline", frame: Frame) -> tuple[Tensor, float]:
+def _render(pipeline: Pipeline, frame: Frame) -> tuple[Tensor, float]:
     """As the second frame of a stream that has brightened, so that all of a "smooth" exposure's reading counts."""
     stream, device = Stream(), pipeline.backend.device
     with pipeline.backend.working():
@@ -116,7 +116,7 @@ def _render(pipeline: "Pipeline", frame: Frame) -> tuple[Tensor, float]:
     return cycle.cpu(), full_scale or 1.0
 
 
-def _target(pipeline: "Pipeline", frame: Scene) -> list[Tensor]:
+def _target(pipeline: Pipeline, frame: Scene) -> list[Tensor]:
     with pipeline.backend.working():
         target, least = frame.target(pipeline.reception, Stream())
         return [part.cpu() for part in (*target, least + 1)]
@@ -140,7 +140,7 @@ def _likeness_db(ours: Tensor, theirs: Tensor, response: Tensor) -> float:
     return float(-10 * error.log10())
 
 
-def _psnr_db(levels: Tensor, wanted: Tensor, reference: "Pipeline", laser: int, phase_is_free: bool) -> float:
+def _psnr_db(levels: Tensor, wanted: Tensor, reference: Pipeline, laser: int, phase_is_free: bool) -> float:
     """Of one laser's (H, W) levels. No gain is fitted, so the brightness must be right too."""
     simulator = reference.simulator
     panel = simulator.panels[laser]
@@ -155,7 +155,7 @@ def _psnr_db(levels: Tensor, wanted: Tensor, reference: "Pipeline", laser: int, 
     return min(FLAWLESS_DB, float(metrics.psnr(error, torch.zeros(()))))
 
 
-def _compare(probe: Probe, pipeline: "Pipeline", reference: "Pipeline") -> None:
+def _compare(probe: Probe, pipeline: Pipeline, reference: Pipeline) -> None:
     frame, expected, target = probe.checked(pipeline), probe.checked(reference), None
     if isinstance(frame, Scene) and isinstance(expected, Scene):
         _compare_targets(_target(pipeline, frame), target := _target(reference, expected))
@@ -178,7 +178,7 @@ def _compare(probe: Probe, pipeline: "Pipeline", reference: "Pipeline") -> None:
                 raise WrongLight(f"reconstructs at {own_db:.1f} dB, against {other_db:.1f} dB on the CPU")
 
 
-def prove(pipeline: "Pipeline", reference: "Pipeline") -> None:
+def prove(pipeline: Pipeline, reference: Pipeline) -> None:
     """Raise unless every kind of frame gives about the light that it does by `reference`, and bad ones are refused."""
     name = "black"
     try:

@@ -1,7 +1,7 @@
 """The rig, which describes one bench."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
@@ -33,8 +33,6 @@ from holoserve.protocol.messages import as_builtins, convert
 FORMAT_VERSION = 2
 DEFAULT_IRIS = 0.7
 NYQUIST = 0.5  # cycles a pixel
-
-Entry = TypeVar("Entry")
 
 
 class Rig(Section, frozen=True):
@@ -167,7 +165,7 @@ class Rig(Section, frozen=True):
         """A laser's iris as a rig states one: at the shortest wavelength."""
         return (beam.iris or 1) * beam.wavelength_nm / min(self.slm.wavelengths_nm)
 
-    def each(self, entries: tuple[Entry, ...], default: Entry) -> tuple[Entry, ...]:
+    def each[Entry](self, entries: tuple[Entry, ...], default: Entry) -> tuple[Entry, ...]:
         """One for each laser, of a list that may be empty."""
         return entries or (default,) * self.shape[0]
 
@@ -175,11 +173,11 @@ class Rig(Section, frozen=True):
         """A copy with these sections at their defaults."""
         return msgspec.structs.replace(self, **{name: getattr(Rig(), name) for name in sections})
 
-    def in_real_light(self) -> "Rig":
+    def in_real_light(self) -> Rig:
         """For a panel that a laser really meets, which is no ideal one unless the rig says so."""
         return self.merged(calibration={"panel": self.calibration.panel or "typical"})
 
-    def merged(self, **sections: Any) -> "Rig":
+    def merged(self, **sections: Any) -> Rig:
         """A copy with some keys changed. A bad key or value raises `HoloserveError`.
 
         Args:

@@ -19,7 +19,7 @@ SPREAD_TOLERANCE = 0.015  # a moving frame's spread is predicted from some of it
 EFFICIENCY_TOLERANCE = 0.03  # as a share
 
 
-def spots_fault(pipeline: "Pipeline", reference: "Pipeline") -> str | None:
+def spots_fault(pipeline: Pipeline, reference: Pipeline) -> str | None:
     """For a grid, whose spots share their waves; for scattered spots in depth; and for those once they have moved."""
     rig, laser = reference.rig, reference.rig.lit_lasers[0]
     beam, stream, random = rig.beams[laser], Stream(), np.random.default_rng(0)

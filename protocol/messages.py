@@ -1,7 +1,7 @@
 """Request and reply headers."""
 
 import math
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -313,7 +313,6 @@ class _Envelope(Struct):
 _REQUESTS = {
     str(request.__struct_config__.tag): request for request in [*Request.__subclasses__(), *Blank.__subclasses__()]
 }
-_Header = TypeVar("_Header")
 
 
 def _number(text: str) -> float:
@@ -359,7 +358,7 @@ def as_builtins(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
 
 
-def convert(fields: Any, expected: type[_Header], code: str, context: str) -> _Header:
+def convert[Header](fields: Any, expected: type[Header], code: str, context: str) -> Header:
     """Check plain data against a struct. The error names the key at fault and what is allowed there."""
     try:
         return msgspec.convert(fields, expected)

@@ -6,16 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from holoserve.protocol.errors import HoloserveError
 from holoserve.protocol.messages import MAX_ARRAY_BYTES
 
 MAX_QUEUED = 256
 POLL_S = 0.05  # how often an idle loop looks for events and for the order to stop
-
-Item = TypeVar("Item")
-Buffer = TypeVar("Buffer", bound=Sized)
 
 
 class Signal(Future[None]):
@@ -29,7 +25,7 @@ class Signal(Future[None]):
         self.set_result(None)
 
 
-class NewestSlot(Generic[Item]):
+class NewestSlot[Item]:
     """Holds at most one item: a newer one pushes out the one that was waiting."""
 
     def __init__(self) -> None:
@@ -50,7 +46,7 @@ class NewestSlot(Generic[Item]):
         return item
 
 
-class Buffers(Generic[Buffer]):
+class Buffers[Buffer: Sized]:
     """Reuses a few flat buffers, since fresh pages cost more than the arithmetic on them. One thread takes."""
 
     def __init__(self, allocate: Callable[[int], Buffer]) -> None:
@@ -90,7 +86,7 @@ class Worker:
         finally:
             self._queued.remove(nbytes)
 
-    async def run(self, work: Callable[[], Item]) -> Item:
+    async def run[Result](self, work: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._executor.submit(work))
 
     def close(self) -> None:

@@ -207,7 +207,9 @@ def test_watch_outlives_a_hold_a_stop_and_a_restart_and_says_each_once(tmp_path)
             press(display, "Escape")
             assert watcher.wait(20) == 0 and client.blank().state == "presented"
     lines = log.read_text().splitlines()
-    assert len(lines) == 4 and all(map(str.__contains__, lines, ["holds", "stopped", "No answer", "restarted"])), lines
+    assert len(lines) == 4 and all(
+        map(str.__contains__, lines, ["holds", "stopped", "No answer", "restarted"], strict=False)
+    ), lines
 
 
 def test_nudges_suit_the_frame_and_the_way_that_the_iris_is_stated(client):

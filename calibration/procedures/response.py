@@ -121,7 +121,7 @@ class _Fit:
     def drift(self) -> float:
         return float(self.values[SLOPES + 2])
 
-    def descended(self, steps: int) -> "_Fit":
+    def descended(self, steps: int) -> _Fit:
         """Levenberg-Marquardt."""
         fit, damping = self, 0.1
         for _ in range(steps):
@@ -134,7 +134,7 @@ class _Fit:
                 fit, damping = (tried, damping / 3) if tried.cost < fit.cost else (fit, damping * 8)
         return fit
 
-    def settled(self) -> "_Fit":
+    def settled(self) -> _Fit:
         """With the noise and the roughness that the readings show, by MacKay's updates."""
         fit = self
         for _ in range(8):

@@ -60,7 +60,7 @@ def shuffleresnet(options: Namespace) -> Table:
             seen = scoring.picture_outcome(centre(intensity), centre(photo**2), {}).scores
             whole_db, power = metrics.psnr(metrics.fitted(passed, field), field), passed.abs().square().mean()
             rows.append([float(whole_db), seen["intensity_psnr_db"], seen["ssim"], float(power)])
-        return list(map(format, np.mean(rows, 0), (".1f", ".1f", ".3f", ".3f")))
+        return list(map(format, np.mean(rows, 0), (".1f", ".1f", ".3f", ".3f"), strict=True))
 
     bright, trained = PAPER_BRIGHTNESS**0.5, partial(_trained, rig, options.work or Path("paper-models"))
     yield "Encoder", "Whole-field PSNR", "Intensity PSNR", "SSIM", "Light passed"
@@ -117,7 +117,10 @@ def orap(options: Namespace) -> Table:
         start, mask = time.perf_counter(), optimise_mask(half, method, iterations)
         elapsed_s, scores = time.perf_counter() - start, _mask_scores(mask, half, photos)
         cells = map(
-            format, (*scores, _mask_scores(mask, half, photos, 3)[1], elapsed_s), (".3f", ".2f", ".3f", ".2f", ".2f")
+            format,
+            (*scores, _mask_scores(mask, half, photos, 3)[1], elapsed_s),
+            (".3f", ".2f", ".3f", ".2f", ".2f"),
+            strict=True,
         )
         yield method if iterations else "random", *cells
     if options.write:

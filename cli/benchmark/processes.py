@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
@@ -21,14 +21,12 @@ from holoserve.protocol.errors import HoloserveError
 HOLOSERVE = (sys.executable, "-m", "holoserve.cli")
 SHOWN_LOG_BYTES = 4000
 
-Item = TypeVar("Item")
 
-
-def _listed(generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
+def _listed[Item](generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
     return list(generate(*arguments))
 
 
-def apart(generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
+def apart[Item](generate: Callable[..., Iterator[Item]], *arguments: Any) -> list[Item]:
     """What it yields in a fresh process, whose memory and threads are then its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_listed, generate, *arguments).result()
@@ -41,7 +39,7 @@ def output_of(*command: str | Path) -> str:
 
 
 @contextlib.contextmanager
-def running(*command: str | Path, display: str | None = None) -> Iterator["subprocess.Popen[str]"]:
+def running(*command: str | Path, display: str | None = None) -> Iterator[subprocess.Popen[str]]:
     """The end of its log is shown only if the block fails."""
     environment = os.environ | ({"DISPLAY": display} if display else {})
     with (
@@ -59,7 +57,7 @@ def running(*command: str | Path, display: str | None = None) -> Iterator["subpr
             process.communicate()
 
 
-def _announced(process: "subprocess.Popen[str]", pattern: str) -> str:
+def _announced(process: subprocess.Popen[str], pattern: str) -> str:
     if not (process.stdout and (said := re.search(pattern, process.stdout.readline()))):
         raise HoloserveError("failed", "A process of the benchmark did not start. Its message is above.")
     return said[1]

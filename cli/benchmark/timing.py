@@ -3,13 +3,12 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 LEAST_FRAMES = 3
 
-Item = TypeVar("Item")
 Stages = dict[str, float]  # in ms
 Figures = dict[str, Any]
 
@@ -20,7 +19,7 @@ def elapsed_ms(call: Callable[..., object], *arguments: object) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
-def repeat(step: Callable[[Item], Any], items: Sequence[Item], seconds: float) -> list[Stages]:
+def repeat[Item](step: Callable[[Item], Any], items: Sequence[Item], seconds: float) -> list[Stages]:
     """Each frame's time as `total`, with any dict of stages that its step returns. One more comes first, to warm up."""
     step(items[-1])
     frames, deadline = list[Stages](), time.perf_counter() + seconds

@@ -20,7 +20,7 @@ def _reuse_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def open_window(title: str, before_opening: Callable[[], object] = lambda: None) -> "Window":
+def open_window(title: str, before_opening: Callable[[], object] = lambda: None) -> Window:
     """`before_opening` is called once the slow imports are done."""
     os.environ["NUMBA_NUM_THREADS"] = "1"  # which leaves the other cores to the encoder
     _reuse_memory()

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeVar
 
 from holoserve.calibration.bench import Bench
 from holoserve.cli.health import Status
@@ -26,7 +25,6 @@ FASTEST_S, WANTED_S, IDLE_S, RETRY_S = 1 / 30, 0.18, 0.1, 1.0  # between looks a
 USUAL_SHARE, MOST_SHARE = 0.12, 0.17
 STATES = {"stopped": "The panel is stopped.", "held": "A client holds the panel."}
 
-Answer = TypeVar("Answer")
 
 log = logging.getLogger(__name__)
 _bench = cache(Bench)
@@ -90,7 +88,7 @@ class PictureFeed(threading.Thread):
             self._woken.wait(began + rest_s - time.monotonic())
         self._client.close()
 
-    def _ask(self, request: Callable[[], Answer]) -> Answer:
+    def _ask[Answer](self, request: Callable[[], Answer]) -> Answer:
         self.asked_at = time.monotonic()
         try:
             return request()

@@ -65,7 +65,7 @@ class Mock:
         try:
             self._pipe.send("open")
             fault = self._pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             fault = HoloserveError("no_screen", "The mock window failed to open. Use --display none to do without.")
         if fault:
             raise fault

@@ -32,7 +32,7 @@ class View:
     def framed(self, picture: Shape) -> tuple[Region, Shape]:
         """The part of the picture that is in sight, and the pixels that show it."""
         wholes = [max(1, round(length * self.scale(picture))) for length in picture]
-        rows, columns = map(min, wholes, self.pane)
+        rows, columns = map(min, wholes, self.pane, strict=True)
         axes = zip(wholes, (rows, columns), self.centre, strict=True)
         top, left = (min(max(round(at * whole - seen / 2), 0), whole - seen) / whole for whole, seen, at in axes)
         return ((top, left), (rows / wholes[0], columns / wholes[1])), (rows, columns)

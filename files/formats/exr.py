@@ -32,7 +32,9 @@ class Layer(NamedTuple):
         data, size, corner = np.dstack(self.planes), (last - shown + 1)[::-1], (stored - shown)[::-1]
         samples = np.full((*size, data.shape[2]), outside, np.float32)
         start, stop = corner.clip(0, size), (corner + data.shape[:2]).clip(0, size)
-        samples[tuple(map(slice, start, stop))] = data[tuple(map(slice, start - corner, stop - corner))]
+        samples[tuple(map(slice, start, stop, strict=True))] = data[
+            tuple(map(slice, start - corner, stop - corner, strict=True))
+        ]
         return samples
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import serialize
@@ -19,8 +19,6 @@ from numba.core import serialize
 from holoserve.models.caches import read_cached, write_cached
 
 ROOT = Path(__file__).parents[2]
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @cache
@@ -64,9 +62,9 @@ def keep_between_runs(dispatcher: Any, dumps: Callable[[Any], bytes]) -> None:
     kept.save_overload = save_if_possible
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile for the CPU, free of the GIL. NaN and infinity keep their meaning."""
     flags = {"contract", "arcp", "afn", "nsz"}
     compiled = numba.njit(nogil=True, fastmath=flags, error_model="numpy")(function)
     keep_between_runs(compiled, serialize.dumps)
-    return cast(_Function, compiled)
+    return cast(Function, compiled)

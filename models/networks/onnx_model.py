@@ -1,4 +1,4 @@
-"""An encoder network in an ONNX file, and the choice of one for an iris. docs/encoders.md has the contract."""
+"""An encoder network in an ONNX file, and the choice of one for an iris. docs/own-model.md has the contract."""
 
 import copy
 import math
@@ -67,7 +67,7 @@ def _blamed_on(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        message = f"Can't use the model {path}: {error}. Make one with `holoserve export`, or see docs/encoders.md."
+        message = f"Can't use the model {path}: {error}. Make one with `holoserve export`, or see docs/own-model.md."
         raise HoloserveError("bad_model", message) from None
 
 

@@ -44,7 +44,7 @@ class PanelInputs(NamedTuple):
     pace: Tensor  # scales every step
 
     @classmethod
-    def of(cls, panel: PanelModel, orders: Tensor, pace: float = 1.0) -> "PanelInputs":
+    def of(cls, panel: PanelModel, orders: Tensor, pace: float = 1.0) -> PanelInputs:
         """`orders` are those of the carrier."""
         assert panel.crosstalk
         sampling = Sampling.of(panel.crosstalk.nearest(), panel.beam.steering, GATHERED)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from holoserve.protocol.errors import HoloserveError
 LIBRARIES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
 CAPTURE_FLAG = "REQUIRE_USER_ALLOCATION"  # without it, TensorRT-RTX allocates as it runs, which no graph can record
 
-Loaded = TypeVar("Loaded")
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class TensorRt:
 
         return run
 
-    def cached(self, model: Graph, shape: Shape, gpu: str, load: Callable[[bytes], Loaded | None]) -> Loaded:
+    def cached[Loaded](self, model: Graph, shape: Shape, gpu: str, load: Callable[[bytes], Loaded | None]) -> Loaded:
         """What `load` makes of the engine's bytes. They are built again if they are damaged, or if it refuses them."""
         graph = in_half_precision(model, shape).SerializeToString()
         key = hashlib.sha256(graph + f"{gpu} {self.name} {platform.system()} {CAPTURE_FLAG}".encode()).hexdigest()

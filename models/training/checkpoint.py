@@ -52,7 +52,7 @@ class TrainingRun:
             run.network.load_state_dict(saved["network"])
             run.optimiser.load_state_dict(saved["optimiser"])
             run.steps_done, run.gain = saved["steps_done"], saved["gain"]
-        except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, ValueError):
+        except pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, ValueError:
             raise HoloserveError("bad_file", f"{path} is not a checkpoint that `holoserve train` made.") from None
         return run
 

@@ -32,7 +32,7 @@ LEAST_AMPLITUDE, MOST_AMPLITUDE = 1e-15, 1e15
 
 Source = Tensor | NDArray[Any]
 
-CLASSES: dict[Kind, type["Frame"]] = {}
+CLASSES: dict[Kind, type[Frame]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +134,7 @@ class Stream:
     layers: SteadyLayers = field(default_factory=SteadyLayers)
     spots: SpotTrail = field(default_factory=SpotTrail)
 
-    def branch(self) -> "Stream":
+    def branch(self) -> Stream:
         """A new one, whose spots go on from this one's."""
         return Stream(spots=copy.copy(self.spots))
 
@@ -156,7 +156,7 @@ class Frame(ABC):
 
     @classmethod
     @abstractmethod
-    def admit(cls, source: Source, options: Options, reception: Reception) -> "Frame": ...
+    def admit(cls, source: Source, options: Options, reception: Reception) -> Frame: ...
 
     def confirm(self) -> None:  # noqa: B027
         """Finish any check whose result the host had to wait for."""

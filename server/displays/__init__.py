@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DISPLAYS = {"mock": "display:Display", "slm": "slm:SlmDisplay", "none": "display:Display"}
 
 
-def open_display(name: str, screen: str | None, rig: "Rig", black: "Tensor") -> "Display":
+def open_display(name: str, screen: str | None, rig: Rig, black: Tensor) -> Display:
     if screen is not None and name != "slm":
         raise HoloserveError("bad_screen", f"The {name!r} display sends nothing to a screen. Add --display slm.")
     display: Display = resolve_name(f"{__name__}.{DISPLAYS[name]}")(screen, rig, black)

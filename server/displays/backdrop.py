@@ -82,7 +82,7 @@ class Backdrop:
                 message = None
             try:
                 _send(self._pipe, message)
-            except (OSError, ValueError):  # it was killed. If it can't start now, the next heartbeat tries again
+            except OSError, ValueError:  # it was killed. If it can't start now, the next heartbeat tries again
                 _close(self._pipe)
                 with contextlib.suppress(HoloserveError, OSError):
                     self._pipe = self._start()

@@ -41,7 +41,7 @@ def _ask(*command: str) -> str:
     """What a program prints, or nothing if it is missing or stuck."""
     try:
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=5).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return ""
 
 

@@ -69,7 +69,7 @@ class Latest:
         if self.slot and self.slot is session.slots.get(show.slot or ""):
             self.source = "its client has written over it"
 
-    def followed_by(self, entry: Entry, sent: Sent) -> "Latest":
+    def followed_by(self, entry: Entry, sent: Sent) -> Latest:
         if sent.slot and sent.show.reuse:
             streaming = self.entry and time.perf_counter() < self.entry.received_at + STREAM_GAP_S
             if streaming and isinstance(self.source, Sent | str) and payload_bytes(sent.show) > ALWAYS_COPIED_BYTES:

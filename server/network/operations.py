@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -36,13 +36,12 @@ from holoserve.server.settings import Settings, describe_changes
 RELY_ON_SETTINGS = (messages.Show, messages.ShowPattern, messages.Play, messages.Configure, messages.Save)
 UNANNOUNCED = (messages.Status, messages.Lease)  # a monitor would fill the log, and a lease comes before the name
 
-Asked = TypeVar("Asked", bound=messages.Request)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Call(Generic[Asked]):
+class Call[Asked: messages.Request]:
     session: Session
     request: Asked
     parts: list[memoryview]

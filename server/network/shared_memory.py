@@ -59,7 +59,7 @@ class Slot:
     released: bool = False
 
     @classmethod
-    def create(cls, nbytes: int, leased: Sequence["Slot"], pin: Callable[[Bytes], Bytes]) -> "Slot":
+    def create(cls, nbytes: int, leased: Sequence[Slot], pin: Callable[[Bytes], Bytes]) -> Slot:
         if nbytes + sum(len(slot.payload) for slot in leased) > POOL_BYTES or len(leased) >= MAX_SLOTS:
             raise HoloserveError("pool_full", "The shared-memory pool is full. Send the array in the message.")
         name = NAME_PREFIX + secrets.token_hex(NAME_BYTES)

@@ -262,7 +262,7 @@ class _Trials:
                 spectra[:] = [fit.spectrum(capture.levels, tile) for capture in self._captures]
             lights = [fit.intensity(one, tile, self._places(tile.points)) for one in spectra]
             readings = [capture.readings[tile.points] for capture in self._captures]
-            return sum(_correlation(*pair) for pair in map(fit.amplitudes, lights, readings))
+            return sum(_correlation(*pair) for pair in map(fit.amplitudes, lights, readings, strict=True))
 
         parameter.copy_(max(parameter + changes, key=likeness))
 

@@ -44,7 +44,7 @@ class Columns(NamedTuple):
     starts: Places  # (groups, LANES): where each column starts in a transformed row. The last is repeated to fill
 
     @classmethod
-    def of(cls, grid: tuple[int, int], frequencies: Places) -> "Columns":
+    def of(cls, grid: tuple[int, int], frequencies: Places) -> Columns:
         down, along = map(transform_of, grid)
         places = np.argsort(along.order)[frequencies] * SAMPLE
         return cls(along, down, np.pad(places, (0, -len(places) % LANES), "edge").reshape(-1, LANES))

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -32,7 +32,6 @@ LANES = 16 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is Non
 Lanes = Any
 Memory = Any  # the address of some singles. No bound is checked, and an array is freed after its own last use
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _VECTOR, _FAST = ir.VectorType(ir.FloatType(), LANES), ("contract", "arcp", "afn", "nsz")
 
 
@@ -50,10 +49,10 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, own_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """For the parts of a kernel's inner loop."""
     options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "no_cpython_wrapper": True}
-    return cast(_Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**options)(function))
 
 
 @register_jitable
@@ -86,28 +85,28 @@ class Emitted:
     value: Any
 
     @classmethod
-    def load(cls, builder: Any, memory: Any, at: Any) -> "Emitted":
+    def load(cls, builder: Any, memory: Any, at: Any) -> Emitted:
         return cls(builder, builder.load(_address(builder, memory, at), align=4))
 
     @classmethod
-    def spread(cls, builder: Any, single: Any) -> "Emitted":
+    def spread(cls, builder: Any, single: Any) -> Emitted:
         first = builder.insert_element(_VECTOR(None), single, ir.IntType(32)(0))
         return cls(builder, _shuffle(builder, first, first, [0] * LANES))
 
     def store(self, memory: Any, at: Any) -> None:
         self.builder.store(self.value, _address(self.builder, memory, at), align=4)
 
-    def _with(self, instruction: str, other: "Emitted | float") -> "Emitted":
+    def _with(self, instruction: str, other: Emitted | float) -> Emitted:
         value = other.value if isinstance(other, Emitted) else _VECTOR([float(other)] * LANES)
         return Emitted(self.builder, _instruction(instruction)(self.builder, self.value, value))
 
-    def __add__(self, other: "Emitted") -> "Emitted":
+    def __add__(self, other: Emitted) -> Emitted:
         return self._with("fadd", other)
 
-    def __sub__(self, other: "Emitted") -> "Emitted":
+    def __sub__(self, other: Emitted) -> Emitted:
         return self._with("fsub", other)
 
-    def __mul__(self, other: "Emitted | float") -> "Emitted":
+    def __mul__(self, other: Emitted | float) -> Emitted:
         return self._with("fmul", other)
 
 
