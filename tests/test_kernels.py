@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,8 +25,10 @@ from kernel_checks import (
     real_panels,
     real_sampler,
 )
+from physics import behind_iris, field_psnr
 
 from holoserve.models.kernels.cpu import cpu_kernels, parallel
+from holoserve.models.kernels.cpu.onnx import encode_with_onnx
 from holoserve.models.networks.onnx_model import choose_model, shipped_panel_model
 from holoserve.models.networks.panel_network import PanelInputs
 from holoserve.optics.beam import CPU, Beam
@@ -39,6 +42,20 @@ each_check = pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__
 @pytest.mark.parametrize("shape", [(21, 17), (42, 26), (301, 803), (297, 780)])
 def test_on_the_cpu(check, shape):
     check(cpu_kernels(CPU), shape)
+
+
+@pytest.mark.parametrize("iris", np.arange(50, 101, 5) / 100)
+def test_fixed_point_costs_the_network_no_light_even_for_harsh_fields(iris):
+    shape, model, random = (96, 128), choose_model(iris, []), np.random.default_rng(0)
+    noise, stripes = random.normal(size=(*shape, 2)) @ [1, 1j], np.resize([1.35, 1.35, -1.35], shape[1]) + 0j
+    diffuse = behind_iris(noise[None], iris)[0]
+    for field in (noise, 0.4 * diffuse, 3 * diffuse, np.tile(stripes, (shape[0], 1)), 0.03 * field_for(shape).numpy()):
+        scores = []
+        for encode in (cpu_kernels(CPU).near_field.network(model, shape)[0], partial(encode_with_onnx, model)):
+            out = output(torch.zeros(shape, dtype=torch.uint8), Quantiser.ideal())
+            encode(torch.from_numpy(field.astype(np.complex64)), torch.ones(()), out)
+            scores.append(field_psnr(out.levels[None].numpy(), field[None], iris))
+        assert abs(scores[0] - scores[1]) < 0.2  # rounding to levels scatters it both ways
 
 
 def test_tiles_leave_no_seam_on_many_cores(monkeypatch):

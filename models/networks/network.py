@@ -160,6 +160,16 @@ class ShuffleResnet(Network):
         start = {"band_limit": _quadrant(self.band_limit), "blur": _quadrant(self.blur)}
         return msgspec.convert(start | constants | {"stages": stages}, Filters)
 
+    @torch.no_grad()
+    def load_filters(self, filters: Filters) -> None:
+        """The reverse of `filters`, while the weights are tied. They are a quadrant's lower triangle, row by row."""
+        quadrants = filters.band_limit, filters.blur, *(stage.taps for stage in filters.stages)
+        for convolution, quadrant in zip((self.band_limit, self.blur, *self.stages), quadrants, strict=True):
+            taps = torch.tensor(quadrant)[tuple(torch.tril_indices(RADIUS + 1, RADIUS + 1))]
+            convolution.weight = taps[convolution.get_buffer("parametrizations.weight.0.index")]
+        self.momentum.copy_(torch.tensor([stage.momentum for stage in filters.stages[1:]]) / 10)
+        self.constants.copy_(torch.tensor([filters.black, filters.dark, filters.slope, filters.floor]).log() / 10)
+
     def _double_phase(self, wanted: Tensor) -> Tensor:
         """A soft double phase to start from. In the dark its phase follows the neighbourhood, not the noise."""
         black, dark, slope, floor = (10 * self.constants).exp().unbind()

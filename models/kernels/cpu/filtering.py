@@ -12,14 +12,15 @@ from holoserve.models.kernels import pixels
 from holoserve.models.kernels.compiler import kernel
 from holoserve.models.kernels.cpu.lanes import (
     LANES,
+    Lanes,
     Memory,
     inlined,
     load,
+    load_like,
     memory_of,
     past,
     scratch,
     shifted,
-    spread,
     store,
 )
 from holoserve.models.kernels.cpu.parallel import WORKERS, run_jobs
@@ -74,7 +75,7 @@ def new_rows(count: int) -> Floats:
 
 @inlined
 def row_of(ring: Floats, y: int) -> Memory:
-    return past(memory_of(ring), y % len(ring) * ROW)
+    return past(memory_of(ring), y % len(ring) * ring.shape[1])
 
 
 @inlined
@@ -95,20 +96,22 @@ def darken(row: Memory, first: int, last: int) -> None:
 
 
 @inlined
-def filter_row(ring: Floats, y: int, columns: int, taps: Values, out: Memory) -> None:
-    """Filter around row `y` of a ring: down the columns, and then along the row, all in registers."""
+def filter_row(ring: Floats, y: int, span: tuple[int, int], taps: Values, zero: Lanes, sums: Memory) -> None:
+    """Filter around row `y` of a ring: down the columns, and then along the row, all in registers.
+
+    `span` is of places in the row, after which there are zeros. They hold lanes or pairs, as `zero` does.
+    """
     up4, up3, up2, up1 = row_of(ring, y - 4), row_of(ring, y - 3), row_of(ring, y - 2), row_of(ring, y - 1)
     down1, down2, down3, down4 = row_of(ring, y + 1), row_of(ring, y + 2), row_of(ring, y + 3), row_of(ring, y + 4)
-    here = row_of(ring, y)
-    for part in range(0, ROW, IMAGINARY):
-        total = one = two = three = four = spread(0)
-        for x in range(part, part + columns + LANES, LANES):
-            above = load(up4, x), load(up3, x), load(up2, x), load(up1, x), load(here, x)
-            below = load(down1, x), load(down2, x), load(down3, x), load(down4, x)
-            sums = pixels.line_sums(above + below, taps)
-            right = (shifted(one, sums[1], 1) + shifted(two, sums[2], 2)) + shifted(three, sums[3], 3)
-            if x > part:
-                store(out, x - LANES, right + (total + shifted(four, sums[4], 4)))
-            left = (shifted(one, sums[1], -1) + shifted(two, sums[2], -2)) + shifted(three, sums[3], -3)
-            total = left + (sums[0] + shifted(four, sums[4], -4))
-            one, two, three, four = sums[1:]
+    here, total, one, two, three, four = row_of(ring, y), zero, zero, zero, zero, zero
+    for x in range(span[0], span[1] + LANES, LANES):
+        above = load_like(zero, up4, x), load_like(zero, up3, x), load_like(zero, up2, x), load_like(zero, up1, x)
+        level = load_like(zero, here, x), load_like(zero, down1, x)
+        below = load_like(zero, down2, x), load_like(zero, down3, x), load_like(zero, down4, x)
+        own = pixels.line_sums(above + level + below, taps)
+        right = (shifted(one, own[1], 1) + shifted(two, own[2], 2)) + shifted(three, own[3], 3)
+        if x > span[0]:
+            store(sums, x - LANES, right + (total + shifted(four, own[4], 4)))
+        left = (shifted(one, own[1], -1) + shifted(two, own[2], -2)) + shifted(three, own[3], -3)
+        total = left + (own[0] + shifted(four, own[4], -4))
+        one, two, three, four = own[1:]

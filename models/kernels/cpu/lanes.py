@@ -26,8 +26,9 @@ from numba.extending import (
 
 from holoserve.optics.levels import Floats
 
-_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-LANES = 16 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 8
+_CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+LANES = 16 if "+avx512bw" in FEATURES else 8
 
 Lanes = Any
 Memory = Any  # the address of some singles. No bound is checked, and an array is freed after its own last use
@@ -40,11 +41,11 @@ class _LanesType(types.Type):
         super().__init__("Lanes")
 
 
-_LANES = _LanesType()
+LANES_TYPE = _LanesType()
 
 
 @register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+class LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, own_type: Any) -> None:
         super().__init__(manager, own_type, _VECTOR)  # type: ignore[no-untyped-call]
 
@@ -119,10 +120,16 @@ def _define(function: Any, count: int, emit: Callable[..., Any]) -> None:
     """Let a function of `count` singles take lanes in place of any of them."""
 
     def result(*given: Any) -> Any:
-        return _LANES if _LANES in given and all(isinstance(one, _LanesType | types.Number) for one in given) else None
+        return (
+            LANES_TYPE
+            if LANES_TYPE in given and all(isinstance(one, _LanesType | types.Number) for one in given)
+            else None
+        )
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(context.cast(builder, *one, _LANES) for one in zip(values, signature.args, strict=True)))
+        return emit(
+            builder, *(context.cast(builder, *one, LANES_TYPE) for one in zip(values, signature.args, strict=True))
+        )
 
     type_callable(function)(lambda _: (lambda a: result(a)) if count == 1 else (lambda a, b: result(a, b)))
     mixed = [(_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)]
@@ -182,7 +189,9 @@ def past(_: Any, memory: Any, count: Any) -> Any:
 
 @operation
 def spread(_: Any, value: Any) -> Any:
-    return _LANES(value), lambda context, builder, signature, values: context.cast(builder, values[0], value, _LANES)
+    return LANES_TYPE(value), lambda context, builder, signature, values: context.cast(
+        builder, values[0], value, LANES_TYPE
+    )
 
 
 @operation
@@ -190,7 +199,13 @@ def load(_: Any, memory: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Emitted.load(builder, *values).value
 
-    return _LANES(memory, types.intp), emit
+    return LANES_TYPE(memory, types.intp), emit
+
+
+@operation
+def load_like(_: Any, like: Any, memory: Any, at: Any) -> Any:
+    """As lanes or as pairs, whichever `like` is."""
+    return like(like, memory, types.intp), lambda context, builder, _, values: Emitted.load(builder, *values[1:]).value
 
 
 @operation
@@ -198,7 +213,7 @@ def store(_: Any, memory: Any, at: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         Emitted(builder, values[2]).store(*values[:2])
 
-    return types.none(memory, types.intp, _LANES), emit
+    return types.none(memory, types.intp, value), emit
 
 
 @operation
@@ -206,7 +221,7 @@ def where_at_least(_: Any, value: Any, least: Any, then: Any, otherwise: Any) ->
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">=", *values[:2]), *values[2:])
 
-    return _LANES(*[_LANES] * 4), emit
+    return LANES_TYPE(*[LANES_TYPE] * 4), emit
 
 
 @operation
@@ -228,7 +243,7 @@ def shifted(_: Any, first: Any, second: Any, skipped: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _shuffle(builder, values[0], values[1], [skipped.literal_value % LANES + lane for lane in range(LANES)])
 
-    return _LANES(first, second, skipped), emit
+    return first(first, second, skipped), emit
 
 
 @operation
@@ -241,7 +256,7 @@ def load_complex(_: Any, memory: Any, at: Any) -> Any:
         parts = [_shuffle(builder, both[0], both[1], list(range(part, 2 * LANES, 2))) for part in (0, 1)]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(_LANES, 2)(memory, types.intp), emit
+    return types.UniTuple(LANES_TYPE, 2)(memory, types.intp), emit
 
 
 @operation

@@ -1,7 +1,7 @@
 """The exposure, double phase and refinement for an ideal panel on the CPU."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,10 +18,11 @@ from holoserve.models.kernels.cpu.parallel import over_rows
 from holoserve.models.kernels.cpu.rows import Destination, Field, as_destination, dense, new_field, pair_at, store_row
 from holoserve.models.kernels.definitions import ChannelEncoder, NearField
 from holoserve.models.kernels.pixels import MOST_CEILING_STEPS, f32
+from holoserve.models.networks.network import Filters, ShuffleResnet
 from holoserve.models.networks.onnx_model import OnnxModel
 from holoserve.models.refinement import MOMENTUM, STEP
 from holoserve.optics.beam import Beam, Shape
-from holoserve.optics.levels import Floats, Levels, Output, Quantiser
+from holoserve.optics.levels import Floats, Levels, Output
 from holoserve.optics.propagation import PropagationPlan
 from holoserve.protocol.errors import HoloserveError
 
@@ -121,18 +122,25 @@ def _refined_rows(first: int, last: int, light: Field, out: Destination) -> None
         store_row(steps, y, 0, out)
 
 
-def _checked_filters(model: OnnxModel) -> ChannelEncoder:
+@lru_cache(maxsize=12)
+def _weights_agree(model: OnnxModel, filters: Filters) -> bool:
     """ONNX has no checksum, but these models hold their weights twice, and damage would set the two apart."""
+    with torch.random.fork_rng([]), torch.no_grad():
+        (network := ShuffleResnet(0.7, len(filters.stages))).load_filters(filters)
+        field = torch.randn((1, 2, 48, 48), generator=torch.Generator().manual_seed(0)) * torch.linspace(0, 0.4, 48)
+        apart = (network(field) - torch.from_numpy(model.run(field.numpy()))).abs()
+    quadrants = np.array([filters.band_limit, filters.blur, *(stage.taps for stage in filters.stages)])
+    return (
+        bool(apart.quantile(0.9) < 1e-3) and np.array_equal(quadrants, quadrants.mT) and not filters.stages[0].momentum
+    )
+
+
+def _checked_filters(model: OnnxModel) -> ChannelEncoder:
     assert model.facts.filters
-    fused, side = partial(encode_with_filters, model.facts.filters), model.padded(48)
-    field = torch.randn((side, side), dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
-    field, levels = field * torch.linspace(0, 0.6, side), torch.empty((2, side, side), dtype=torch.uint8)
-    for encode, plane in zip((fused, partial(encode_with_onnx, model)), levels, strict=True):
-        encode(field, torch.ones(()), Output(plane, Quantiser.ideal(), torch.tensor([False])))
-    if (levels[0] - levels[1] + 1 > 2).float().mean() > 0.01:  # bytes wrap, as phase does
+    if not _weights_agree(model, model.facts.filters):
         remedy = "Export or install it again. If you edited its graph, remove `filters` from its metadata."
         raise HoloserveError("bad_model", f"The model {model.name} is damaged: its weights disagree. {remedy}")
-    return fused
+    return partial(encode_with_filters, model.facts.filters)
 
 
 class CpuNearField(NearField):

@@ -161,7 +161,8 @@ def _sample_tile(tile: Tile, drive: Floats, optics: Values, ramp: Values, out: F
 def _step_row(errors: Floats, y: int, columns: int, taps: Values, stage: Values, state: Values) -> None:
     """A row of drives holds the one that is ahead, and then the last one."""
     wanted, light, drives, following = state
-    filter_row(errors, y, columns, taps, following)
+    for part in range(0, ROW, IMAGINARY):
+        filter_row(errors, y, (part, part + columns), taps, spread(0), following)
     for x in range(0, columns, LANES):
         error, (ahead, drive) = value_at(following, x), value_at(drives, x)
         drive, ahead = pixels.stepped((drive, ahead), value_at(light, x), error, value_at(wanted, x), stage)
