@@ -29,7 +29,7 @@ from holoserve.models.networks.network import RADIUS
 from holoserve.optics.beam import Shape
 from holoserve.optics.levels import Floats
 
-WIDTH = 704  # of a tile with its halo, at most. All of a network's rings then fit in a core's own cache
+WIDTH = 1152  # of a tile with its halo, at most. Wider ones would leave the cache, and narrower ones be more halo
 IMAGINARY = WIDTH + 16
 ROW = 2 * IMAGINARY
 WINDOW = 2 * RADIUS + 1

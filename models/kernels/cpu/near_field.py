@@ -26,7 +26,7 @@ from holoserve.optics.levels import Floats, Levels, Output
 from holoserve.optics.propagation import PropagationPlan
 from holoserve.protocol.errors import HoloserveError
 
-STRIP = 640  # pixels of a row, whose steps stay in the nearest cache. It must be even
+STRIP = 256  # pixels of a row, whose steps stay in the nearest cache. It must be even
 FROM_MID_STROKE = -np.exp(1j * math.tau / 256 * np.arange(256)).astype(np.complex64)
 
 
