@@ -57,7 +57,7 @@ def _in_fixed_point(quadrant: ArrayLike, largest: float, largest_sum: float) -> 
     taps, scale = np.array(quadrant, float), LARGEST_PAIR / largest
     centre, taps[0, 0], uses = taps[0, 0], 0, np.minimum(np.arange(1, RADIUS + 2), 2)
     worst_sum = max(largest * float(uses @ abs(taps) @ uses), 1e-9)
-    gain = min(1.99 * largest / min(largest_sum, worst_sum), 0.999 / max(abs(taps).max(), 1e-9))
+    gain = min(1.99 * largest / min(largest_sum, worst_sum), 0.999 / max(float(abs(taps).max()), 1e-9))
     whole_taps = tuple(tuple(line) for line in np.round(taps * gain * TAP_ONE).astype(np.int16))
     return whole_taps, f32(1 / (scale * gain)), f32(centre / scale), f32(scale)
 
