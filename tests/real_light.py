@@ -1,13 +1,11 @@
 """Putting a pipeline's levels on the simulated bench, and judging the light with none of the product's model."""
 
 import numpy as np
-import torch
 from physics import amplitude_of, frequency_squared, psnr
 from rehearsal import setup_on
 from scipy import ndimage
 
 from holoserve.calibration.bench import Bench
-from holoserve.optics.crosstalk import Crosstalk
 from holoserve.pipeline.modelling import measure_laser
 
 MARGIN = 48
@@ -27,20 +25,6 @@ def measured(bench, pipeline, laser=0, distance_mm=10, change=lambda setup: None
     setup.camera.plane = "image"
     change(setup)
     return measure_laser(setup, pipeline.rig, pipeline.calibrations, laser, distance_mm)
-
-
-def told_models(bench, rig):
-    """Roughly what measuring would find, taken from the bench's truth to spare the time. The crosstalk is symmetric."""
-    models, (y, x) = [], (np.arange(length) - (length - 1) / 2 for length in rig.panel)
-    for truth, stated in zip(bench.seen_along(signal_beams(rig)), rig.beams, strict=True):
-        glass = truth.unmodulated * np.exp(2j * np.pi * np.add.outer(truth.glass_tilt[0] * y, truth.glass_tilt[1] * x))
-        models.append(
-            {key: getattr(truth.beam, key) for key in ("wavelength_nm", "pitch_um", "iris", "iris_centre", "steering")}
-            | {key: getattr(truth, key) for key in ("response", "profile", "aberration")}
-            | {"crosstalk": torch.stack(Crosstalk.gaussian(*truth.crosstalk_px)).numpy()}
-            | {"unmodulated": np.stack([glass.real, glass.imag]), "stated_iris": stated.iris, "version": 1}
-        )
-    return models
 
 
 def _passed(field, beam, distance_mm):

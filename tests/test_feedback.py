@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from helpers import ROOT, pipeline_of, refused, run, serving
 from physics import light_of
-from real_light import bench_for, told_models
+from real_light import bench_for
 from spot_light import cycles_of, grid, powers, spread_of
 
 from holoserve.calibration.records import Record
+from holoserve.cli.benchmark.rehearsal import told_models
 from holoserve.cli.calibration.applying import apply_record
 from holoserve.clients import Client
 from holoserve.pipeline import Pipeline, load_rig

@@ -19,6 +19,7 @@ from kernel_checks import (
     aims,
     drive_for,
     field_for,
+    layers,
     network,
     output,
     real_network,
@@ -28,6 +29,7 @@ from kernel_checks import (
 from physics import behind_iris, field_psnr
 
 from holoserve.models.kernels.cpu import cpu_kernels, parallel
+from holoserve.models.kernels.cpu.filtering import WIDTH
 from holoserve.models.kernels.cpu.onnx import encode_with_onnx
 from holoserve.models.networks.onnx_model import choose_model, shipped_panel_model
 from holoserve.models.networks.panel_network import PanelInputs
@@ -60,12 +62,13 @@ def test_fixed_point_costs_the_network_no_light_even_for_harsh_fields(iris):
 
 def test_tiles_leave_no_seam_on_many_cores(monkeypatch):
     monkeypatch.setattr("holoserve.models.kernels.cpu.filtering.WORKERS", 7)
-    network(cpu_kernels(CPU), (404, 720))
+    network(cpu_kernels(CPU), (404, WIDTH + 16))
+    layers(cpu_kernels(CPU), (30, WIDTH + 16))
     monkeypatch.setattr("holoserve.models.kernels.cpu.onnx.TILE", (50, 70))
     network(cpu_kernels(CPU), (120, 160))
 
 
-@pytest.mark.parametrize("shape", [(5, 668), (19, 693), (150, 61)])
+@pytest.mark.parametrize("shape", [(5, WIDTH - 36), (19, WIDTH - 11), (150, 61)])
 def test_a_real_panels_tiles_leave_no_seam(shape, monkeypatch):
     monkeypatch.setattr("holoserve.models.kernels.cpu.filtering.WORKERS", 4)
     real_sampler(cpu_kernels(CPU), shape)

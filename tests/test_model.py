@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from helpers import pipeline_of, refused, rig_of, run, serving, write_rig
 from physics import scene
-from real_light import bench_for, leak, measured, shown_score, told_models
+from real_light import bench_for, leak, measured, shown_score
 
 from holoserve.calibration.measured_panel import MeasuredPanel
 from holoserve.calibration.procedures.model import procedure
+from holoserve.cli.benchmark.rehearsal import told_models
 from holoserve.clients import Client
 from holoserve.pipeline import Pipeline, load_rig
 from holoserve.pipeline.remote_rig import RemoteRig

@@ -5,8 +5,9 @@ import pytest
 import torch
 from helpers import pipeline_of, refused, rig_of
 from physics import level_distance, light_of
-from real_light import bench_for, told_models
+from real_light import bench_for
 
+from holoserve.cli.benchmark.rehearsal import told_models
 from holoserve.models.mask_files import Mask, read_masks, write_masks
 from holoserve.optics.far_field import paper_support
 from holoserve.pipeline import Pipeline

@@ -9,9 +9,10 @@ import pytest
 import torch
 from helpers import backend, pipeline_of, refused, rig_of
 from physics import amplitude_of, scene, text, travel
-from real_light import bench_for, leak, picture_score, seen, shown_score, told_models, wanted_of
+from real_light import bench_for, leak, picture_score, seen, shown_score, wanted_of
 from scipy import ndimage, special
 
+from holoserve.cli.benchmark.rehearsal import told_models
 from holoserve.optics.beam import Beam
 from holoserve.optics.crosstalk import Crosstalk
 from holoserve.optics.levels import IDEAL_RESPONSE

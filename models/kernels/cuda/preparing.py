@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from holoserve.models.kernels import pixels
-from holoserve.models.kernels.cuda.launch import cuda, cuda_kernel, over_pixels
+from holoserve.models.kernels.cuda.launch import cuda, cuda_kernel, device_function, over_pixels
 from holoserve.models.kernels.cuda.threads import Array, outside, pair, place
 from holoserve.models.kernels.definitions import Preparing
 from holoserve.models.kernels.pixels import Values, f32
@@ -32,29 +32,31 @@ def _travel(spectrum: Array, transfer: Values) -> None:
         spectrum[y, x] = complex(wave[0], wave[1])
 
 
+@device_function
+def _filtered(line: Array, at: np.uint32, taps: Array) -> complex:
+    """Around one place on a periodic line."""
+    total, before, after = pixels.times(pair(line[at]), taps[0]), at, at
+    for away in range(1, len(taps)):
+        before, after = pixels.either_side(before, after, np.uint32(len(line)))
+        total = pixels.plus_both(total, pair(line[before]), pair(line[after]), pair(taps[away]))
+    return complex(total[0], total[1])
+
+
 @cuda_kernel
 def _filter_down(field: Array, taps: Array, out: Array) -> None:
-    (y, x), rows = place(), np.uint32(len(field))
+    y, x = place()
     if not outside(field, y, x):
-        total, before, after = pixels.times(pair(field[y, x]), taps[0]), y, y
-        for away in range(1, len(taps)):
-            before, after = pixels.either_side(before, after, rows)
-            total = pixels.plus_both(total, pair(field[before, x]), pair(field[after, x]), pair(taps[away]))
-        out[y, x] = complex(total[0], total[1])
+        out[y, x] = _filtered(field[:, x], y, taps)
 
 
 @cuda_kernel
 def _filter_along(field: Array, taps: Array, amplitude: Array, index: Array, layer: f32, out: Array) -> None:
     """Where the layer doesn't cover it."""
-    (y, x), columns = place(), np.uint32(field.shape[1])
+    y, x = place()
     if not outside(index, y, x) and index[y, x] >= layer:
         out[y, x] = complex(amplitude[y, x], f32(0))
     elif not outside(field, y, x):
-        total, before, after = pixels.times(pair(field[y, x]), taps[0]), x, x
-        for away in range(1, len(taps)):
-            before, after = pixels.either_side(before, after, columns)
-            total = pixels.plus_both(total, pair(field[y, before]), pair(field[y, after]), pair(taps[away]))
-        out[y, x] = complex(total[0], total[1])
+        out[y, x] = _filtered(field[y], x, taps)
 
 
 @cuda_kernel
